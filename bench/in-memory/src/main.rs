@@ -1,0 +1,68 @@
+//! `refmap-bench STORE PIPELINE EVENTS RUNS` prints the median rate from memory to memory, and the median time of
+//! one small batch. Results are plain Arrow arrays, counted and dropped as they arrive.
+
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use arrow::array::RecordBatch;
+use refmap_engine::{Enricher, Output, Pipeline, default_threads};
+use refmap_ingest::{Hints, Source, find_files};
+use refmap_store::Store;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const SMALL_BATCH_ROWS: usize = 10_000;
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [store, pipeline, events, runs] = &arguments[..] else {
+        bail!("usage: refmap-bench STORE PIPELINE EVENTS RUNS")
+    };
+    let runs: usize = runs.parse()?;
+    let enricher = Enricher::new(Pipeline::open(pipeline, &[])?, Store::open(store)?.snapshot()?);
+    let batches = read_all(events)?;
+    let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+    let whole = median((0..runs).map(|_| time(&enricher, &batches)))?;
+
+    // Each run has other events, so that none finds its rows of the tables already in cache.
+    let small = |run: usize| {
+        let neighbours = batches.iter().cycle().skip(2 * run).take(2);
+        let joined = arrow::compute::concat_batches(batches[0].schema_ref(), neighbours)?;
+        time(&enricher, &[joined.slice(0, SMALL_BATCH_ROWS.min(joined.num_rows()))])
+    };
+    let small = median((0..7 * runs).map(small))?;
+    println!("{}", serde_json::json!({"memory_events_per_s": rows as f64 / whole, "small_batch_ms": 1000.0 * small}));
+    Ok(())
+}
+
+fn read_all(events: &str) -> Result<Vec<RecordBatch>> {
+    let source = Source::open(find_files(&[events], None)?, &Default::default(), Hints::default(), 1)?;
+    let columns: Vec<usize> = (0..source.schema().fields().len()).collect();
+    let mut batches = Vec::new();
+    for piece in source.pieces() {
+        piece?.read(&columns, |batch| {
+            batches.push(batch);
+            anyhow::Ok(())
+        })?;
+    }
+    Ok(batches)
+}
+
+fn time(enricher: &Enricher, batches: &[RecordBatch]) -> Result<f64> {
+    let (start, mut rows) = (Instant::now(), 0);
+    let count = |batch: RecordBatch| {
+        rows += batch.num_rows();
+        Ok(())
+    };
+    enricher.enrich(batches[0].schema_ref(), batches, default_threads(), Output::Batches(Box::new(count)))?;
+    let seconds = start.elapsed().as_secs_f64();
+    ensure!(rows == batches.iter().map(RecordBatch::num_rows).sum::<usize>(), "the pipeline changed the row count");
+    Ok(seconds)
+}
+
+fn median(seconds: impl Iterator<Item = Result<f64>>) -> Result<f64> {
+    let mut seconds = seconds.collect::<Result<Vec<_>>>()?;
+    seconds.sort_by(f64::total_cmp);
+    Ok(seconds[seconds.len() / 2])
+}

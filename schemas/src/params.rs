@@ -1,0 +1,114 @@
+//! A pipeline's parameters.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+
+use crate::{NameError, SpecError, find_name};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub enum Param {
+    Text(String),
+    Integer(i64),
+    Float(f64),
+    Boolean(bool),
+}
+
+impl TryFrom<toml::Value> for Param {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value {
+            toml::Value::String(text) => Ok(Self::Text(text)),
+            toml::Value::Datetime(moment) => Ok(Self::Text(moment.to_string())),
+            toml::Value::Integer(number) => Ok(Self::Integer(number)),
+            toml::Value::Float(number) if number.is_finite() => Ok(Self::Float(number)),
+            toml::Value::Boolean(flag) => Ok(Self::Boolean(flag)),
+            _ => Err("a parameter is text, a finite number, a date or a boolean"),
+        }
+    }
+}
+
+impl fmt::Display for Param {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Integer(number) => number.fmt(f),
+            Self::Float(number) => write!(f, "{number:?}"),
+            Self::Boolean(flag) => flag.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Params(BTreeMap<String, Param>);
+
+impl Params {
+    /// Declares a text parameter, for a bare SQL pipeline, which has nowhere to declare one.
+    pub fn declare(&mut self, name: &str) {
+        self.0.insert(name.to_owned(), Param::Text(String::new()));
+    }
+
+    /// Overrides a declared parameter. The value is read as the kind that its default has.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), SpecError> {
+        let (name, default) = self.find(name)?;
+        let number = || value.parse().ok().filter(|number: &f64| number.is_finite()).map(Param::Float);
+        let (parsed, expected) = match default {
+            Param::Text(_) => (Some(Param::Text(value.to_owned())), "text"),
+            Param::Integer(_) => (value.parse().ok().map(Param::Integer).or_else(number), "a number"),
+            Param::Float(_) => (number(), "a number"),
+            Param::Boolean(_) => (value.to_lowercase().parse().ok().map(Param::Boolean), "true or false"),
+        };
+        let name = name.clone();
+        let parsed =
+            parsed.ok_or_else(|| SpecError::ParamType { name: name.clone(), expected, value: value.into() })?;
+        self.0.insert(name, parsed);
+        Ok(())
+    }
+
+    pub fn get(&self, name: &str) -> Result<&Param, NameError> {
+        Ok(self.find(name)?.1)
+    }
+
+    fn find(&self, name: &str) -> Result<(&String, &Param), NameError> {
+        let position = find_name("parameter", name, self.0.keys().map(String::as_str))?;
+        Ok(self.0.iter().nth(position).expect("the position came from these keys"))
+    }
+
+    /// Replaces `$name` and `${name}` in a path. `$$` is a dollar sign.
+    pub fn substitute(&self, template: &str) -> Result<String, NameError> {
+        let mut result = String::new();
+        let mut rest = template;
+        while let Some((before, after)) = rest.split_once('$') {
+            result.push_str(before);
+            let name;
+            (name, rest) = after.strip_prefix('{').and_then(|braced| braced.split_once('}')).unwrap_or_else(|| {
+                after.split_at(after.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(after.len()))
+            });
+            if name.is_empty() {
+                result.push('$');
+                rest = rest.strip_prefix('$').unwrap_or(rest);
+            } else {
+                result.push_str(&self.get(name)?.to_string());
+            }
+        }
+        Ok(result + rest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_take_parameters_and_overrides_keep_their_kind() {
+        let mut params: Params = toml::from_str("day = 2027-01-02\nlimit = 5").unwrap();
+        params.set("limit", "7").unwrap();
+        assert_eq!(params.substitute("ref/$day/${limit}_a$$b.csv").unwrap(), "ref/2027-01-02/7_a$b.csv");
+        assert_eq!(params.get("limit").unwrap(), &Param::Integer(7));
+        assert!(params.set("limit", "many").is_err());
+        assert!(params.substitute("$dya").unwrap_err().to_string().contains("did you mean `day`"));
+    }
+}

@@ -1,0 +1,135 @@
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+use parquet::errors::ParquetError;
+use refmap_ingest::Place;
+use refmap_schemas::{NameError, SpecError, TableName};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] refmap_store::Error),
+    #[error(transparent)]
+    Ingest(#[from] refmap_ingest::Error),
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Arrow(ArrowError),
+    #[error(transparent)]
+    Parquet(ParquetError),
+    #[error("{}", sql_message(.0))]
+    Sql(DataFusionError),
+    /// An error that several parts of a plan report together.
+    #[error(transparent)]
+    Shared(Arc<Error>),
+    /// A pipeline, query or output that cannot work as it is written.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{context}: {source}")]
+    Context { context: String, source: Box<Error> },
+    /// A failure on one event. The row counts from zero within the batch.
+    #[error("row {}: {source}", row + 1)]
+    Row { row: usize, source: Box<Error> },
+    #[error(
+        "the key is not unique: {key} is at {first} and, with other values, at {second}\n\
+         hint: remove one, add a column to `key`, or set `duplicates` to \"first\" or \"last\""
+    )]
+    DuplicateKey { key: String, first: Place, second: Place },
+    #[error(
+        "table `{table}` is defined differently by {existing} and by {new}\n\
+         hint: rename one of them, or pass --replace to overwrite the first"
+    )]
+    Redefined { table: TableName, existing: String, new: String },
+    #[error("cannot write to {}: {problem}", folder.display())]
+    OutputFolder { folder: PathBuf, problem: String },
+    #[error("the work was interrupted")]
+    Interrupted,
+}
+
+impl Error {
+    pub(crate) fn context(self, context: impl ToString) -> Self {
+        Self::Context { context: context.to_string(), source: Box::new(self) }
+    }
+
+    /// The error beneath any context.
+    pub fn root(&self) -> &Self {
+        match self {
+            Self::Context { source, .. } | Self::Row { source, .. } => source.root(),
+            Self::Shared(source) => source.root(),
+            other => other,
+        }
+    }
+}
+
+/// DataFusion prefixes each message with its own category, which tells a user nothing.
+fn sql_message(error: &DataFusionError) -> String {
+    match error.find_root() {
+        DataFusionError::SQL(error, _) => {
+            format!("cannot parse the SQL: {}", error.to_string().trim_start_matches("sql parser error: "))
+        }
+        DataFusionError::ArrowError(error, _) => error.to_string(),
+        DataFusionError::NotImplemented(message) => format!("this SQL is not supported: {message}"),
+        other => other.message().into_owned(),
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        match error.find_root() {
+            DataFusionError::External(external) if let Some(ours) = external.downcast_ref::<Smuggled>() => {
+                Self::Shared(ours.0.clone())
+            }
+            DataFusionError::SchemaError(schema, _)
+                if let SchemaError::FieldNotFound { field, valid_fields } = &**schema =>
+            {
+                let in_relation = || valid_fields.iter().filter(|valid| valid.relation == field.relation);
+                Self::Name(match &field.relation {
+                    Some(_) if in_relation().next().is_none() => {
+                        let known: Vec<String> = valid_fields.iter().map(|valid| valid.flat_name()).collect();
+                        NameError::unknown("column", &field.flat_name(), known.iter().map(String::as_str))
+                    }
+                    Some(_) => NameError::unknown("column", &field.name, in_relation().map(|valid| valid.name())),
+                    None => NameError::unknown("column", &field.name, valid_fields.iter().map(|valid| valid.name())),
+                })
+            }
+            _ => Self::Sql(error),
+        }
+    }
+}
+
+/// Carries one of these errors through DataFusion, which would otherwise look beneath it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Smuggled(Arc<Error>);
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(Smuggled(Arc::new(error))))
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        if let ArrowError::IoError(_, error) = error { Self::Io(error) } else { Self::Arrow(error) }
+    }
+}
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
+        match error {
+            ParquetError::External(external) => external
+                .downcast()
+                .map_or_else(|other| Self::Parquet(ParquetError::External(other)), |io| Self::Io(*io)),
+            other => Self::Parquet(other),
+        }
+    }
+}

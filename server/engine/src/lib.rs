@@ -1,0 +1,32 @@
+//! Loads tables into a store, and runs pipelines and SQL against it.
+//!
+//! Pipeline stages and indexed SQL joins both lower to a [`Program`]: a synchronous batch-to-batch function that
+//! carries row ids and gathers columns late. A job that is one program runs straight on a queue of file pieces.
+//! Anything else runs as a DataFusion plan, in which programs are operators.
+
+mod enricher;
+mod error;
+mod events;
+mod job;
+mod load;
+mod output;
+mod pipeline;
+mod program;
+mod progress;
+mod sql;
+mod widening;
+
+pub use enricher::Enricher;
+pub use error::{Error, Result};
+pub use job::{Destination, Job, JobReport};
+pub use load::{LoadOptions, LoadReport, Loaded, TableRequest, TableSource, load_tables};
+pub use output::{Format, Output};
+pub use pipeline::Pipeline;
+pub use program::{Program, StageKind, StageReport};
+pub use progress::{Progress, Silent};
+pub use sql::{Query, SqlOptions};
+
+/// One thread for each core that this process may use.
+pub fn default_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -1,0 +1,21 @@
+//! SQL: DataFusion plans and optimizes a query, and then joins that an index answers are fused into programs.
+
+mod arithmetic;
+mod exec;
+mod fuse;
+mod join;
+mod lineage;
+mod node;
+mod numbering;
+mod parse;
+mod point;
+mod provider;
+mod query;
+mod session;
+
+pub(crate) use self::arithmetic::check_negations;
+pub(crate) use self::parse::{bind_params, parse_expression};
+pub(crate) use self::provider::FILE_SHIFT;
+pub(crate) use self::query::{Planned, plan_sql};
+pub use self::query::{Query, SqlOptions};
+pub(crate) use self::session::new_session;

@@ -1,0 +1,64 @@
+//! Point queries: `WHERE key = ...` and `IN` read only the rows that the index names.
+
+use std::collections::BTreeSet;
+
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::take;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use refmap_store::Table;
+
+use super::join::lossless_column;
+use crate::Result;
+
+/// Past this many combinations of the parts of a key, scanning is as good.
+const MAX_PROBES: usize = 1 << 20;
+
+/// The rows that could satisfy these filters, in table order, or None if they don't pin down the key.
+/// The filters must still be applied.
+pub(super) fn candidate_rows(table: &Table, filters: &[Expr]) -> Result<Option<UInt32Array>> {
+    let values = |&column: &usize| {
+        let field = table.schema().field(column);
+        let is_key = |side: &Expr| {
+            lossless_column(side, |_| Some(field.data_type().clone())).is_some_and(|found| &found.name == field.name())
+        };
+        let values = filters.iter().find_map(|filter| possible_values(filter, &is_key))?;
+        ScalarValue::iter_to_array(values)
+            .ok()
+            .filter(|values| refmap_store::check_probe_type(values.data_type(), field).is_ok())
+    };
+    let Some(parts) = table.key_columns().iter().map(values).collect::<Option<Vec<ArrayRef>>>() else {
+        return Ok(None);
+    };
+    let probes = parts.iter().fold(1usize, |count, part| count.saturating_mul(part.len()));
+    if parts.is_empty() || probes > MAX_PROBES {
+        return Ok(None);
+    }
+    let mut stride = 1;
+    let mut combinations = Vec::new();
+    for part in &parts {
+        let picks = UInt32Array::from_iter_values((0..probes).map(|probe| (probe / stride % part.len()) as u32));
+        combinations.push(take(part, &picks, None)?);
+        stride *= part.len();
+    }
+    let rows: BTreeSet<u32> = table.probe(&combinations)?.iter().flatten().collect();
+    Ok(Some(UInt32Array::from_iter_values(rows)))
+}
+
+/// Values of which the column must have one, if the condition is to hold.
+pub(super) fn possible_values(condition: &Expr, is_column: &dyn Fn(&Expr) -> bool) -> Option<Vec<ScalarValue>> {
+    let literal = |side: &Expr| side.as_literal().cloned();
+    match condition {
+        _ if is_column(condition) => Some(vec![true.into()]),
+        Expr::Not(negated) if is_column(negated) => Some(vec![false.into()]),
+        Expr::InList(list) if !list.negated && is_column(&list.expr) => list.list.iter().map(literal).collect(),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+            Operator::Eq if is_column(left) => Some(vec![literal(right)?]),
+            Operator::Eq if is_column(right) => Some(vec![literal(left)?]),
+            Operator::And => possible_values(left, is_column).or_else(|| possible_values(right, is_column)),
+            Operator::Or => Some([possible_values(left, is_column)?, possible_values(right, is_column)?].concat()),
+            _ => None,
+        },
+        _ => None,
+    }
+}

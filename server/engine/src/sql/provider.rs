@@ -1,0 +1,195 @@
+//! Stored tables and events, as DataFusion tables.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::{RecordBatch, UInt32Array, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result as DataFusionResult;
+use datafusion::common::stats::Precision;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use refmap_ingest::BATCH_ROWS;
+use refmap_store::Table;
+
+use super::exec::{Fused, ScanExec};
+use super::point::candidate_rows;
+use crate::events::Events;
+use crate::output::{Chunk, Encoding};
+use crate::{Error, Program, Result};
+
+/// A row's number is its file's position shifted by this, plus the rows before it.
+pub(crate) const FILE_SHIFT: u32 = 40;
+pub(super) const ROW_NUMBER: &str = "__refmap_row";
+
+/// More rows than any table has, so that a hash join builds on the table and streams the events.
+const ASSUMED_EVENTS: usize = 1 << 34;
+
+pub(super) fn provider_of<T: TableProvider + Clone>(scan: &TableScan) -> Option<T> {
+    source_as_provider(&scan.source).ok()?.downcast_ref::<T>().cloned()
+}
+
+/// The columns of its table that a scan gives.
+pub(super) fn scanned_columns(scan: &TableScan) -> Vec<usize> {
+    scan.projection.clone().unwrap_or_else(|| (0..scan.projected_schema.fields().len()).collect())
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct StoredProvider {
+    pub table: Arc<Table>,
+    pub use_indexes: bool,
+}
+
+#[async_trait]
+impl TableProvider for StoredProvider {
+    fn schema(&self) -> SchemaRef {
+        self.table.schema().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// Inexact, so each filter stays in the plan too. The join rewrite relies on that.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DataFusionResult<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&[usize]>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        let table = self.table.clone();
+        let columns: Arc<[usize]> = projection.map_or_else(|| (0..table.schema().fields().len()).collect(), Into::into);
+        let found = if self.use_indexes { candidate_rows(&table, filters)? } else { None };
+        let rows = found.as_ref().map_or(table.num_rows(), UInt32Array::len).min(limit.unwrap_or(usize::MAX));
+        let label =
+            format!("{}: {}, {rows} rows", if found.is_some() { "IndexScan" } else { "TableScan" }, table.name());
+        let partitions = rows.div_ceil(BATCH_ROWS).clamp(1, session.config().target_partitions());
+        let schema = Arc::new(table.schema().project(&columns)?);
+        // Batches are gathered, not sliced. That checks them, and keeps the whole mapping out of memory accounts.
+        let open = move |partition: usize| {
+            let (table, columns, found) = (table.clone(), columns.clone(), found.clone());
+            let end = rows * (partition + 1) / partitions;
+            let batches = (rows * partition / partitions..end).step_by(BATCH_ROWS).flat_map(move |start| {
+                let count = BATCH_ROWS.min(end - start);
+                let every_row = || UInt32Array::from_iter_values(start as u32..(start + count) as u32);
+                match table
+                    .gather_batches(&columns, &found.as_ref().map_or_else(every_row, |found| found.slice(start, count)))
+                {
+                    Ok(batches) => batches.into_iter().map(Ok).collect(),
+                    Err(error) => vec![Err(error.into())],
+                }
+            });
+            futures::stream::iter(batches).boxed()
+        };
+        Ok(Arc::new(ScanExec::new(label, schema, partitions, Precision::Exact(rows), None, Arc::new(open))))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct EventsProvider {
+    pub events: Events,
+    /// Whether there is a last column, [`ROW_NUMBER`].
+    pub is_numbered: bool,
+    pub rows_read: Arc<AtomicU64>,
+}
+
+impl EventsProvider {
+    pub fn new(events: Events) -> Self {
+        Self { events, is_numbered: false, rows_read: Arc::default() }
+    }
+
+    /// A leaf that reads `columns` and runs `fused` on them, in parallel and in order, on threads of its own.
+    pub fn execute(&self, columns: Vec<usize>, fused: Option<Fused>, threads: usize) -> Result<ScanExec> {
+        let scan = self.events.describe(&columns);
+        let label = fused.as_ref().map_or(scan.clone(), |fused| format!("{}\n  {scan}", fused.program));
+        let fused = match fused {
+            Some(fused) => fused,
+            None => Fused::new(Program::identity(Arc::new(self.events.schema().project(&columns)?))),
+        };
+        let schema = self.numbered(fused.program.schema());
+        let order = self.is_numbered.then(|| schema.fields().len() - 1);
+        let (provider, stream_schema) = (self.clone(), schema.clone());
+        let open = move |_| provider.clone().stream(columns.clone(), fused.clone(), stream_schema.clone(), threads);
+        Ok(ScanExec::new(label, schema, 1, Precision::Inexact(ASSUMED_EVENTS), order, Arc::new(open)))
+    }
+
+    fn numbered(&self, schema: &SchemaRef) -> SchemaRef {
+        let number = self.is_numbered.then(|| Arc::new(Field::new(ROW_NUMBER, DataType::UInt64, false)));
+        Arc::new(Schema::new(schema.fields().iter().cloned().chain(number).collect::<Vec<_>>()))
+    }
+
+    fn stream(
+        self,
+        columns: Vec<usize>,
+        fused: Fused,
+        schema: SchemaRef,
+        threads: usize,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
+        tokio::task::spawn_blocking(move || {
+            let mut rows_before = 0;
+            let mut send = |file: usize, chunk| {
+                let Chunk::Batch(mut batch) = chunk else { unreachable!("batches are not encoded") };
+                if self.is_numbered {
+                    let first = ((file as u64) << FILE_SHIFT) + rows_before;
+                    rows_before += batch.num_rows() as u64;
+                    let numbers = Arc::new(UInt64Array::from_iter_values(first..first + batch.num_rows() as u64));
+                    batch = RecordBatch::try_new(schema.clone(), [batch.columns(), &[numbers as _]].concat())?;
+                }
+                sender.blocking_send(Ok(batch)).map_err(|_| Error::Interrupted)
+            };
+            let mut count = |counts: &crate::program::Counts| {
+                self.rows_read.fetch_add(counts.rows_in, Ordering::Relaxed);
+                fused.counts.lock().add(counts);
+            };
+            let run = Encoding::new(None, &schema).and_then(|encoding| {
+                self.events.run(&columns, &fused.program, &encoding, threads, &mut send, &mut count)
+            });
+            if let Err(error) = run {
+                let _ = sender.blocking_send(Err(error));
+            }
+        });
+        futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+    }
+}
+
+impl fmt::Debug for EventsProvider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("events")
+    }
+}
+
+#[async_trait]
+impl TableProvider for EventsProvider {
+    fn schema(&self) -> SchemaRef {
+        self.numbered(self.events.schema())
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        let all = 0..self.events.schema().fields().len();
+        let columns = projection
+            .map_or(all.clone().collect(), |columns| columns.iter().copied().filter(|c| all.contains(c)).collect());
+        Ok(Arc::new(self.execute(columns, None, super::session::threads_of(session))?))
+    }
+}

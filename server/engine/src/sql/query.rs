@@ -1,0 +1,213 @@
+//! A planned query.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arrow::array::{RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use futures::StreamExt;
+use refmap_schemas::Params;
+use refmap_store::Snapshot;
+
+use super::fuse::{Fusion, fuse};
+use super::lineage::{event_scans, joined_to_text};
+use super::node::{FusedNode, FusedPlanner};
+use super::numbering::number_rows;
+use super::parse::{bind_params, parse_query, to_logical_plan};
+use super::session::new_session;
+use crate::events::Events;
+use crate::{Error, Output, Program, Result, StageReport};
+
+#[derive(Clone, Debug)]
+pub struct SqlOptions {
+    pub threads: usize,
+    /// Off, DataFusion's own scans and joins run, and give the same rows.
+    pub use_indexes: bool,
+    pub params: Params,
+}
+
+impl Default for SqlOptions {
+    fn default() -> Self {
+        Self { threads: crate::default_threads(), use_indexes: true, params: Params::default() }
+    }
+}
+
+pub struct Query {
+    state: SessionState,
+    fusion: Fusion,
+    schema: SchemaRef,
+    threads: usize,
+    is_explain: bool,
+    /// Whether the plan has an extra last column that numbers the events.
+    is_numbered: bool,
+}
+
+pub(crate) struct Planned {
+    pub query: Query,
+    /// The event columns that should be read as text, after which the query must be planned again.
+    pub text_columns: BTreeSet<String>,
+}
+
+pub(crate) fn plan_sql(
+    sql: &str,
+    snapshot: &Snapshot,
+    events: Option<&Events>,
+    options: &SqlOptions,
+) -> Result<Planned> {
+    let (mut statement, is_explain) = parse_query(sql)?;
+    bind_params(&mut statement, &options.params)?;
+    let mut state = new_session(options.threads)?;
+    let written = to_logical_plan(statement, &state, snapshot, events, options.use_indexes)?;
+    if events.is_some() && event_scans(&written).is_empty() {
+        return Err(Error::Invalid(
+            "the query never reads `events`\nhint: run a query of tables alone with `refmap sql`".into(),
+        ));
+    }
+    let optimized = state.optimize(&written)?;
+    let text_columns = joined_to_text(&optimized);
+    let schema = match is_explain {
+        true => Arc::new(Schema::new(vec![Field::new("plan", DataType::Utf8, false)])),
+        false => optimized.schema().inner().clone(),
+    };
+
+    let rewrite = |plan| match options.use_indexes {
+        true => fuse(plan, &state),
+        false => Ok(Fusion { plan, programs: Vec::new(), unindexed: Vec::new() }),
+    };
+    let mut fusion = rewrite(optimized.clone())?;
+    let numbered = if is_explain || whole_program(&fusion.plan).is_some() { None } else { number_rows(&optimized)? };
+    let is_numbered = numbered.is_some();
+    if let Some(numbered) = numbered {
+        fusion = rewrite(numbered)?;
+    } else if fusion.plan.exists(|node| Ok(reorders_rows(node)))? {
+        state.config_mut().options_mut().execution.target_partitions = options.threads;
+    }
+    Ok(Planned {
+        query: Query { state, fusion, schema, threads: options.threads, is_explain, is_numbered },
+        text_columns,
+    })
+}
+
+/// Other plans run as one partition, so that their rows come in the table's order.
+fn reorders_rows(node: &LogicalPlan) -> bool {
+    matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_) | LogicalPlan::Join(_))
+}
+
+fn whole_program(plan: &LogicalPlan) -> Option<(Arc<Program>, Vec<usize>)> {
+    let LogicalPlan::Extension(extension) = plan else { return None };
+    let node = extension.node.as_any().downcast_ref::<FusedNode>()?;
+    Some((node.fused.program.clone(), node.events()?.1))
+}
+
+impl Query {
+    /// Plans a read-only query of a snapshot's tables.
+    pub fn new(sql: &str, snapshot: &Snapshot, options: &SqlOptions) -> Result<Self> {
+        Ok(plan_sql(sql, snapshot, None, options)?.query)
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// Whether the query was written under `EXPLAIN`, so that its rows are the lines of its plan.
+    pub fn is_explain(&self) -> bool {
+        self.is_explain
+    }
+
+    /// Runs the query on threads that last only as long as this call.
+    pub fn write(&self, output: Output<'_>) -> Result<()> {
+        if output.format().is_some() {
+            self.check_column_names()?;
+        }
+        let columns: Vec<usize> = (0..self.schema.fields().len()).collect();
+        output.write_all(&self.schema, self.numbered_batches()?.map(|batch| Ok(batch?.project(&columns)?)))
+    }
+
+    pub(crate) fn numbered_batches(&self) -> Result<Box<dyn Iterator<Item = Result<RecordBatch>>>> {
+        if self.is_explain {
+            let lines = Arc::new(StringArray::from_iter_values(self.explain()?.lines()));
+            return Ok(Box::new([Ok(RecordBatch::try_new(self.schema.clone(), vec![lines])?)].into_iter()));
+        }
+        let runtime = match self.state.config().target_partitions() {
+            1 => tokio::runtime::Builder::new_current_thread().build()?,
+            _ => tokio::runtime::Builder::new_multi_thread().worker_threads(self.threads).build()?,
+        };
+        let stream = runtime
+            .block_on(async { Ok::<_, Error>(execute_stream(self.physical_plan().await?, self.state.task_ctx())?) })?;
+        // The stream is dropped first. That stops the threads that feed it, which the runtime waits for.
+        let mut running = (stream, runtime);
+        Ok(Box::new(std::iter::from_fn(move || {
+            let (stream, runtime) = &mut running;
+            Some(runtime.block_on(stream.next())?.map_err(Error::from))
+        })))
+    }
+
+    async fn physical_plan(&self) -> Result<Arc<dyn ExecutionPlan>> {
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(FusedPlanner)]);
+        Ok(planner.create_physical_plan(&self.fusion.plan, &self.state).await?)
+    }
+
+    /// The physical plan, and why any join in it uses no index.
+    pub fn explain(&self) -> Result<String> {
+        fn describe(plan: &Arc<dyn ExecutionPlan>, mut depth: usize, text: &mut String) {
+            if plan.name() != "CooperativeExec" {
+                for line in displayable(plan.as_ref()).one_line().to_string().lines() {
+                    text.push_str(&format!("{}{line}\n", "  ".repeat(depth)));
+                }
+                depth += 1;
+            }
+            plan.children().into_iter().for_each(|child| describe(child, depth, text));
+        }
+        let mut text = String::new();
+        describe(&futures::executor::block_on(self.physical_plan())?, 0, &mut text);
+        self.unindexed_joins().for_each(|reason| text.push_str(&format!("\n{reason}\n")));
+        Ok(text)
+    }
+
+    pub(crate) fn unindexed_joins(&self) -> impl Iterator<Item = String> {
+        self.fusion.unindexed.iter().map(|reason| format!("No index answers {reason}."))
+    }
+
+    /// `a.name` and `b.name` are apart in a query, but would be one name in a file.
+    pub(crate) fn check_column_names(&self) -> Result<()> {
+        let mut seen = HashSet::new();
+        self.schema.fields().iter().map(|field| field.name()).find(|name| !seen.insert(*name)).map_or(Ok(()), |name| {
+            Err(Error::Invalid(format!(
+                "two result columns are named `{name}`\nhint: rename one with AS, or join with USING ({name})"
+            )))
+        })
+    }
+
+    /// The program and the event columns that it reads, if that is the whole query.
+    pub(crate) fn as_program(&self) -> Option<(Arc<Program>, Vec<usize>)> {
+        whole_program(&self.fusion.plan).filter(|_| !self.is_explain)
+    }
+
+    pub(crate) fn is_row_by_row(&self) -> bool {
+        self.is_numbered
+    }
+
+    pub(crate) fn event_columns(&self) -> Vec<usize> {
+        let scans = event_scans(&self.fusion.plan).into_iter();
+        scans
+            .flat_map(|(scan, columns)| {
+                columns.into_iter().filter(move |&column| column < scan.events.schema().fields().len())
+            })
+            .collect()
+    }
+
+    pub(crate) fn events_read(&self) -> u64 {
+        let scans = event_scans(&self.fusion.plan);
+        scans.first().map_or(0, |(scan, _)| scan.rows_read.load(Ordering::Relaxed) / scans.len() as u64)
+    }
+
+    pub(crate) fn stages(&self) -> Vec<StageReport> {
+        self.fusion.programs.iter().rev().flat_map(|fused| fused.program.report(&fused.counts.lock())).collect()
+    }
+}

@@ -1,0 +1,128 @@
+//! Paths, folders and globs to a list of files, each stamped so that a change is noticed.
+
+use std::collections::HashSet;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use refmap_schemas::nearest_name;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct SourceFile {
+    pub path: PathBuf,
+    /// How messages name the file.
+    pub name: Arc<str>,
+    pub bytes: u64,
+    /// Changes whenever the contents do. It includes the ctime, which no program can set back.
+    pub stamp: String,
+    /// True for the copy of a stream, which cannot be read again later.
+    pub is_temporary: bool,
+}
+
+fn stamp(metadata: &Metadata) -> String {
+    let times = [metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec()];
+    format!("{} {} {times:?}", metadata.ino(), metadata.len())
+}
+
+impl SourceFile {
+    fn new(path: PathBuf, metadata: &Metadata) -> Self {
+        let shown = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(&path);
+        let name = shown.display().to_string().into();
+        Self { path, name, bytes: metadata.len(), stamp: stamp(metadata), is_temporary: false }
+    }
+
+    pub(crate) fn open(&self) -> Result<File> {
+        let file = File::open(&self.path).map_err(|error| self.unreadable(error))?;
+        self.check_unchanged(&file)?;
+        Ok(file)
+    }
+
+    pub(crate) fn check_unchanged(&self, file: &File) -> Result<()> {
+        if stamp(&file.metadata()?) == self.stamp { Ok(()) } else { Err(Error::Changed(self.name.clone())) }
+    }
+
+    pub(crate) fn unreadable(&self, problem: impl ToString) -> Error {
+        Error::Unreadable { file: self.name.clone(), problem: problem.to_string() }
+    }
+}
+
+/// The files that these paths, folders and globs name: in the order given, sorted within each, and each once.
+///
+/// Folders and globs pass over names that begin with `.` or `_`, and over everything in `excluded`.
+pub fn find_files(patterns: &[impl AsRef<Path>], excluded: Option<&Path>) -> Result<Vec<SourceFile>> {
+    let excluded = excluded.and_then(|folder| folder.canonicalize().ok());
+    let is_excluded = |path: &Path| {
+        excluded.as_ref().is_some_and(|folder| path.canonicalize().is_ok_and(|path| path.starts_with(folder)))
+    };
+    let mut files = Vec::new();
+    for pattern in patterns.iter().map(AsRef::as_ref) {
+        let before = files.len();
+        if pattern.exists() {
+            add_path(pattern.into(), &is_excluded, &mut files)?;
+        } else if let Ok(matches) = glob::glob(&pattern.to_string_lossy()) {
+            let names_side_files = is_side_file(pattern);
+            for path in matches {
+                let path = path.map_err(io::Error::from)?;
+                if (names_side_files || !is_side_file(&path)) && !is_excluded(&path) {
+                    add_path(path, &is_excluded, &mut files)?;
+                }
+            }
+        }
+        if files.len() == before {
+            return Err(Error::NoFiles { pattern: pattern.display().to_string(), near: nearest_file(pattern) });
+        }
+    }
+    let mut seen = HashSet::new();
+    files.retain(|file| seen.insert(std::path::absolute(&file.path).ok()));
+    Ok(files)
+}
+
+fn is_side_file(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]))
+}
+
+fn add_path(path: PathBuf, is_excluded: &impl Fn(&Path) -> bool, files: &mut Vec<SourceFile>) -> Result<()> {
+    let metadata = fs_err::metadata(&path)?;
+    if metadata.is_dir() {
+        let mut children = fs_err::read_dir(&path)?.map(|child| Ok(child?.path())).collect::<Result<Vec<_>>>()?;
+        children.retain(|child| !is_side_file(child) && !is_excluded(child));
+        children.sort();
+        return children.into_iter().try_for_each(|child| add_path(child, is_excluded, files));
+    }
+    let file = SourceFile::new(path, &metadata);
+    if !metadata.is_file() {
+        return Err(file.unreadable("it is not a regular file\nhint: pipe it to standard input, and give `-`"));
+    }
+    files.push(file);
+    Ok(())
+}
+
+fn nearest_file(path: &Path) -> Option<String> {
+    let folder = path.parent()?;
+    let children = std::fs::read_dir(if folder.as_os_str().is_empty() { Path::new(".") } else { folder }).ok()?;
+    let names: Vec<String> = children.flatten().filter_map(|child| child.file_name().into_string().ok()).collect();
+    let near = nearest_name(path.file_name()?.to_str()?, names.iter().map(String::as_str))?;
+    Some(folder.join(near).display().to_string())
+}
+
+/// Copies standard input into `folder`, so that it can be read in parallel, and again if a guess fails.
+pub fn spool_stdin(folder: &Path) -> Result<SourceFile> {
+    let path = folder.join("stdin");
+    let mut file = fs_err::File::create_new(&path)?;
+    io::copy(&mut io::stdin().lock(), &mut file)?;
+    Ok(SourceFile { name: "standard input".into(), is_temporary: true, ..SourceFile::new(path, &file.metadata()?) })
+}
+
+/// A path or glob relative to `folder`, made absolute. The folder's own name is never taken for a glob.
+pub fn anchor(folder: &Path, pattern: &str) -> String {
+    if pattern == "-" {
+        return pattern.into();
+    }
+    let joined = |folder: &Path| folder.join(pattern).components().collect::<PathBuf>().display().to_string();
+    let is_glob = pattern.contains(['*', '?', '[']) && !folder.join(pattern).exists();
+    if is_glob { joined(Path::new(&glob::Pattern::escape(&folder.to_string_lossy()))) } else { joined(folder) }
+}

@@ -1,0 +1,181 @@
+//! A part of one file that any thread can decode.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::SchemaRef;
+
+use crate::format::Format;
+use crate::source::{BLOCK_BYTES, Contents, Input};
+use crate::text::{Block, TextFile, Wanted};
+use crate::typed::{PIECE_ROWS, ParquetFile, RowRange, conform_column, ipc_batches};
+use crate::{BATCH_ROWS, Error, Place, Result, Source};
+
+pub struct Piece<'a> {
+    source: &'a Source,
+    /// The file's position in the source.
+    pub file: usize,
+    /// About how many of the file's bytes this stands for, for showing progress.
+    pub bytes: u64,
+    part: Part<'a>,
+}
+
+enum Part<'a> {
+    Empty,
+    Text(&'a TextFile, Block),
+    Parquet(Arc<ParquetFile>, RowRange),
+    Arrow { batches: Vec<RecordBatch>, first_row: u64 },
+}
+
+type Parts<'a> = Box<dyn Iterator<Item = Result<(Part<'a>, u64)>> + Send + 'a>;
+
+impl<'a> Piece<'a> {
+    pub(crate) fn cut(source: &'a Source, file: usize) -> Result<Box<dyn Iterator<Item = Result<Self>> + Send + 'a>> {
+        let mut parts = cut_file(&source.inputs[file])?;
+        let first = parts.next().unwrap_or(Ok((Part::Empty, 0)));
+        let piece = move |(part, bytes)| Self { source, file, bytes, part };
+        Ok(Box::new(std::iter::once(first).chain(parts).map(move |part| part.map(piece))))
+    }
+
+    fn input(&self) -> &Input {
+        &self.source.inputs[self.file]
+    }
+
+    /// Hands over the piece's rows in batches, with these columns of the source's schema.
+    pub fn read<E: From<Error>>(
+        &self,
+        columns: &[usize],
+        mut consume: impl FnMut(RecordBatch) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let binding = &self.source.binding;
+        let schema = Arc::new(binding.schema.project(columns).expect("the columns are the source's"));
+        // Each column that the file has: its position there, and in the source.
+        let mut present: Vec<(usize, usize)> =
+            columns.iter().filter_map(|&column| Some((binding.positions[self.file][column]?, column))).collect();
+        present.sort_unstable();
+        let slots: Vec<Option<usize>> =
+            columns.iter().map(|&column| present.iter().position(|&(_, c)| c == column)).collect();
+        let positions: Vec<usize> = present.iter().map(|&(position, _)| position).collect();
+
+        let mut rows_before = 0;
+        let mut deliver = |arrays: &[ArrayRef], rows: usize| {
+            let batch =
+                self.assemble(&schema, slots.iter().map(|slot| slot.map(|slot| &arrays[slot])), rows, rows_before)?;
+            rows_before += rows;
+            consume(batch)
+        };
+        match &self.part {
+            Part::Empty => {}
+            Part::Text(text, block) => {
+                let want = |&(position, column): &(usize, usize)| {
+                    let column = &binding.columns[column];
+                    Wanted { name: column.field.name(), position, reading: &column.reading }
+                };
+                let wanted: Vec<Wanted<'_>> = present.iter().map(want).collect();
+                let mut parser = text.parser(block, &self.source.settings)?;
+                while let starts = parser.advance()?
+                    && !starts.is_empty()
+                {
+                    deliver(&parser.build(text, &wanted, &starts)?, starts.len())?;
+                }
+            }
+            Part::Parquet(parquet, range) => {
+                for batch in parquet.read(&self.input().file, range, &positions)? {
+                    let batch = batch?;
+                    deliver(batch.columns(), batch.num_rows())?;
+                }
+            }
+            Part::Arrow { batches, .. } => {
+                for batch in batches {
+                    deliver(
+                        &positions.iter().map(|&at| batch.column(at).clone()).collect::<Vec<_>>(),
+                        batch.num_rows(),
+                    )?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn assemble<'b>(
+        &self,
+        schema: &SchemaRef,
+        arrays: impl Iterator<Item = Option<&'b ArrayRef>>,
+        rows: usize,
+        rows_before: usize,
+    ) -> Result<RecordBatch> {
+        let date_format = self.source.settings.date_format.as_deref();
+        let columns = arrays.zip(schema.fields()).map(|(array, field)| match array {
+            Some(array) => {
+                conform_column(array, field.name(), field.data_type(), date_format, |row| self.place(rows_before + row))
+            }
+            None => Ok(new_null_array(field.data_type(), rows)),
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_>>()?, &options)
+            .map_err(|error| self.input().file.unreadable(error))
+    }
+
+    /// Where the piece's row of this number is in its file.
+    pub fn place(&self, row: usize) -> Place {
+        let first_row = match &self.part {
+            Part::Empty => 0,
+            Part::Parquet(_, RowRange { first_row, .. }) | Part::Arrow { first_row, .. } => *first_row,
+            Part::Text(text, block) => {
+                let mut parser = text.parser(block, &self.source.settings).ok();
+                let batches =
+                    std::iter::from_fn(|| parser.as_mut()?.advance().ok().filter(|starts| !starts.is_empty()));
+                return block.place(batches.flatten().nth(row).unwrap_or(0));
+            }
+        };
+        Place::Row(self.input().file.name.clone(), first_row + row as u64 + 1)
+    }
+}
+
+fn cut_file(input: &Input) -> Result<Parts<'_>> {
+    Ok(match &input.contents {
+        Contents::Text(text) => Box::new(text.blocks(&input.file, BLOCK_BYTES)?.map(move |block| {
+            block.map(|block| {
+                let bytes = block.file_bytes;
+                (Part::Text(text, block), bytes)
+            })
+        })),
+        Contents::Typed { format: Format::Parquet, .. } => {
+            let parquet = Arc::new(ParquetFile::open(&input.file)?);
+            let bytes_per_row = input.file.bytes as f64 / parquet.rows().max(1) as f64;
+            Box::new(parquet.ranges().into_iter().map(move |range| {
+                let bytes = (range.len() as f64 * bytes_per_row) as u64;
+                Ok((Part::Parquet(parquet.clone(), range), bytes))
+            }))
+        }
+        Contents::Typed { format, .. } => {
+            let mut slices = ipc_batches(&input.file, *format)?.flat_map(|read| match read {
+                Ok((batch, bytes)) => slice_batch(&batch, bytes).map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            });
+            let mut next_row = 0;
+            Box::new(std::iter::from_fn(move || {
+                let (mut batches, mut bytes, first_row) = (Vec::new(), 0, next_row);
+                while next_row - first_row < PIECE_ROWS as u64 && bytes < 2 * BLOCK_BYTES as u64 {
+                    match slices.next() {
+                        Some(Ok((batch, share))) => {
+                            (next_row, bytes) = (next_row + batch.num_rows() as u64, bytes + share);
+                            batches.push(batch);
+                        }
+                        Some(Err(error)) => return Some(Err(error)),
+                        None => break,
+                    }
+                }
+                (!batches.is_empty()).then_some(Ok((Part::Arrow { batches, first_row }, bytes)))
+            }))
+        }
+    })
+}
+
+/// Slices of a batch, each with its share of the batch's bytes.
+fn slice_batch(batch: &RecordBatch, bytes: u64) -> impl Iterator<Item = (RecordBatch, u64)> {
+    let rows = batch.num_rows();
+    let slices = rows.div_ceil(BATCH_ROWS).max(bytes as usize / BLOCK_BYTES).max(1);
+    let step = rows.div_ceil(slices).max(1);
+    (0..rows).step_by(step).map(move |start| (batch.slice(start, step.min(rows - start)), bytes / slices as u64))
+}

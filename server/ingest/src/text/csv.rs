@@ -1,0 +1,85 @@
+//! Blocks of delimited text to batches.
+
+use arrow::array::ArrayRef;
+use refmap_schemas::ReadSettings;
+
+use super::blocks::{Block, Fault};
+use super::column::build_column;
+use super::layout::Layout;
+use super::records::{Record, Records, Tokenizer};
+use super::shape::Shape;
+use super::value::{Cell, Evidence, classify};
+use super::{Wanted, too_narrow};
+use crate::error::excerpt;
+use crate::{BATCH_ROWS, Result};
+
+pub(super) struct CsvBlock<'a> {
+    block: &'a Block,
+    layout: &'a Layout,
+    settings: &'a ReadSettings,
+    tokenizer: Tokenizer<'a>,
+    records: Records,
+}
+
+impl<'a> CsvBlock<'a> {
+    pub fn new(block: &'a Block, layout: &'a Layout, settings: &'a ReadSettings) -> Result<Self> {
+        let tokenizer = Tokenizer::new(block.text()?.as_bytes(), layout.delimiter);
+        Ok(Self { block, layout, settings, tokenizer, records: Records::default() })
+    }
+
+    /// Moves on to the next batch of rows, and returns where each begins. Empty at the end.
+    pub fn advance(&mut self) -> Result<Vec<usize>> {
+        self.tokenizer.read(BATCH_ROWS, &mut self.records);
+        let (required, width) = (self.layout.required, self.layout.names.len());
+        let is_ragged = |row: Record| {
+            row.fields < required
+                || (width..row.fields).any(|extra| !self.records.field(row, extra).trim_ascii().is_empty())
+        };
+        if let Some(row) = self.records.all().iter().find(|&&row| is_ragged(row)) {
+            let problem = format!(
+                "the row {:?} has {} fields, but there are {required} columns\n\
+                 hint: quote fields that hold a {:?}, or set `delimiter` if that is not the separator",
+                excerpt(self.block.bytes[row.start..row.end].trim_ascii_end()),
+                row.fields,
+                char::from(self.layout.delimiter)
+            );
+            return Err(self.block.malformed(Fault(row.start, problem)));
+        }
+        Ok(self.records.all().iter().map(|row| row.start).collect())
+    }
+
+    fn cells(&self, column: usize) -> impl Iterator<Item = Cell<'_>> {
+        self.records.all().iter().map(move |&row| match self.records.field(row, column) {
+            [] => Cell::Missing,
+            field if self.settings.nulls.iter().any(|null| null.as_bytes() == field) => Cell::Missing,
+            field => Cell::Field(field),
+        })
+    }
+
+    pub fn observe(&self, row_shape: &mut Shape) {
+        for (column, name) in self.layout.names.iter().enumerate() {
+            let evidence = &mut row_shape.fields.entry(name.clone()).or_default().evidence;
+            for cell in self.cells(column) {
+                if evidence.has(Evidence::TEXT) {
+                    break;
+                }
+                *evidence |= classify(cell, self.settings.date_format.as_deref()).0;
+            }
+        }
+    }
+
+    /// `blank` are the columns that were left out of the schema because they seemed to hold nothing.
+    pub fn build(&self, wanted: &[Wanted<'_>], blank: &[usize], starts: &[usize]) -> Result<Vec<ArrayRef>> {
+        let has_text =
+            |column| self.cells(column).any(|cell| cell.text().is_some_and(|text| !text.trim_ascii().is_empty()));
+        if let Some(&column) = blank.iter().find(|&&column| has_text(column)) {
+            return Err(too_narrow(self.block, &self.layout.names[column]));
+        }
+        let build = |column: &Wanted<'_>| {
+            let cells: Vec<Cell<'_>> = self.cells(column.position).collect();
+            build_column(&cells, column.reading, self.settings.date_format.as_deref())
+                .map_err(|unfit| column.explain(unfit, self.block, starts, |row| cells[row].text().unwrap_or_default()))
+        };
+        wanted.iter().map(build).collect()
+    }
+}

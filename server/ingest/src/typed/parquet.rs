@@ -1,0 +1,134 @@
+//! Parquet files, read a range of rows at a time.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type as PhysicalType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
+
+use super::{PIECE_ROWS, decode, plain_type};
+use crate::{BATCH_ROWS, Result, SourceFile};
+
+/// Batches of wide rows have fewer rows, so that they stay near this size.
+const BATCH_BYTES: usize = 8 << 20;
+
+pub(crate) struct ParquetFile {
+    metadata: ArrowReaderMetadata,
+}
+
+/// Rows of some adjacent row groups.
+pub(crate) struct RowRange {
+    groups: Range<usize>,
+    /// Counted from the start of the first group.
+    rows: Range<usize>,
+    /// Counted from the start of the file.
+    pub first_row: u64,
+}
+
+impl RowRange {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+}
+
+impl ParquetFile {
+    pub fn open(source: &SourceFile) -> Result<Self> {
+        let file = source.open()?;
+        let metadata = decode(source, || {
+            let found = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+            let roots = found.parquet_schema().root_schema().get_fields();
+            let preferred = |(field, root): (&Arc<Field>, &Arc<parquet::schema::types::Type>)| {
+                let data_type = match field.data_type() {
+                    // In nanoseconds, the usual "valid until 9999" would wrap into the past.
+                    DataType::Timestamp(_, zone)
+                        if root.is_primitive() && root.get_physical_type() == PhysicalType::INT96 =>
+                    {
+                        DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                    }
+                    other => plain_type(other),
+                };
+                field.as_ref().clone().with_data_type(data_type)
+            };
+            let schema = Schema::new(found.schema().fields().iter().zip(roots).map(preferred).collect::<Vec<_>>());
+            if schema.fields() == found.schema().fields() {
+                return Ok(found);
+            }
+            ArrowReaderMetadata::try_new(
+                found.metadata().clone(),
+                ArrowReaderOptions::new().with_schema(Arc::new(schema)),
+            )
+        })?;
+        Ok(Self { metadata })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.metadata.metadata().row_groups().iter().map(|group| group.num_rows().max(0) as u64).sum()
+    }
+
+    /// Cuts the file into pieces: large row groups are split, and small ones joined.
+    pub fn ranges(&self) -> Vec<RowRange> {
+        let mut ranges: Vec<RowRange> = Vec::new();
+        let mut first_row = 0;
+        for (position, group) in self.metadata.metadata().row_groups().iter().enumerate() {
+            let rows = group.num_rows().max(0) as usize;
+            match ranges.last_mut() {
+                Some(last) if last.rows.start == 0 && last.len() + rows <= PIECE_ROWS => {
+                    (last.groups.end, last.rows.end) = (position + 1, last.rows.end + rows);
+                }
+                _ => {
+                    let step = rows.div_ceil((rows / PIECE_ROWS).max(1)).max(1);
+                    ranges.extend((0..rows).step_by(step).map(|start| RowRange {
+                        groups: position..position + 1,
+                        rows: start..rows.min(start + step),
+                        first_row: first_row + start as u64,
+                    }));
+                }
+            }
+            first_row += rows as u64;
+        }
+        ranges
+    }
+
+    /// Reads these columns, given in ascending order.
+    pub fn read(
+        &self,
+        source: &SourceFile,
+        range: &RowRange,
+        columns: &[usize],
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+        let file = source.open()?;
+        let groups = &self.metadata.metadata().row_groups()[range.groups.clone()];
+        let widest_row = groups.iter().map(row_bytes).max().unwrap_or(0);
+        let mut reader = decode(source, || {
+            let mut builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file.try_clone()?, self.metadata.clone())
+                    .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns.iter().copied()))
+                    .with_row_groups(range.groups.clone().collect())
+                    .with_batch_size((BATCH_BYTES / widest_row.max(1)).clamp(1, BATCH_ROWS));
+            if range.len() < groups[0].num_rows() as usize {
+                builder = builder.with_offset(range.rows.start).with_limit(range.len());
+            }
+            Ok::<_, ParquetError>(builder.build()?)
+        })?;
+        Ok(std::iter::from_fn(move || {
+            let batch = decode(source, || reader.next().transpose());
+            source.check_unchanged(&file).and(batch).transpose()
+        }))
+    }
+}
+
+fn row_bytes(group: &RowGroupMetaData) -> usize {
+    let columns = group.columns().iter();
+    let bytes =
+        columns.map(|column| column.uncompressed_size().max(column.unencoded_byte_array_data_bytes().unwrap_or(0)));
+    (bytes.fold(0, i64::saturating_add) / group.num_rows().max(1)).max(0) as usize
+}

@@ -1,0 +1,119 @@
+//! Removing the versions that nobody needs, and what killed processes left.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use chrono::{TimeDelta, Utc};
+use refmap_schemas::Manifest;
+use uuid::Uuid;
+
+use crate::lease::remove_unless_pinned;
+use crate::store::{SCRATCH, VERSIONS};
+use crate::{Result, Store};
+
+/// How long a replaced version stays for readers that hold no pin, such as a handle on its way to a worker.
+const GRACE: TimeDelta = TimeDelta::minutes(10);
+
+/// Which old versions a collection spares. Current and pinned versions are always spared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    /// Each table's previous version, and any replaced in the last ten minutes.
+    Usual,
+    None,
+}
+
+#[derive(Debug, Default)]
+pub struct Collected {
+    pub removed: usize,
+    pub freed_bytes: u64,
+    /// Old versions that a reader still holds.
+    pub pinned: usize,
+    /// Old versions that the retention rule spared.
+    pub retained: usize,
+}
+
+impl Store {
+    pub fn collect(&self, retention: Retention) -> Result<Collected> {
+        if !self.exists() {
+            return Ok(Collected::default());
+        }
+        let _lock = self.lock()?;
+        self.sweep(&mut self.manifest()?, retention)
+    }
+
+    /// The caller holds the store's lock.
+    pub(crate) fn sweep(&self, manifest: &mut Manifest, retention: Retention) -> Result<Collected> {
+        self.relink(manifest)?;
+        let retained = if retention == Retention::Usual { retained_versions(manifest) } else { HashSet::new() };
+        let current: HashSet<Uuid> = manifest.tables.values().map(|entry| entry.version).collect();
+        let mut collected = Collected { retained: retained.len(), ..Collected::default() };
+        for folder in [VERSIONS, SCRATCH] {
+            for child in fs_err::read_dir(self.path().join(folder))? {
+                let child = child?;
+                // Only refmap names directories this way, so nobody else's files are touched.
+                let Ok(id) = Uuid::try_parse_ascii(child.file_name().as_encoded_bytes()) else { continue };
+                if current.contains(&id) || retained.contains(&id) {
+                    continue;
+                }
+                let bytes = directory_bytes(&child.path());
+                if remove_unless_pinned(&child.path())? {
+                    collected.removed += 1;
+                    collected.freed_bytes += bytes;
+                } else if manifest.retired.iter().any(|retired| retired.entry.version == id) {
+                    collected.pinned += 1;
+                }
+            }
+        }
+        let listed = manifest.retired.len();
+        manifest.retired.retain(|retired| self.version_path(retired.entry.version).exists());
+        if manifest.retired.len() < listed {
+            self.write_manifest(manifest)?;
+        }
+        Ok(collected)
+    }
+}
+
+fn retained_versions(manifest: &Manifest) -> HashSet<Uuid> {
+    let mut seen = HashSet::new();
+    let now = Utc::now();
+    let newest_first = manifest.retired.iter().rev();
+    newest_first
+        .filter(|retired| {
+            let is_previous = seen.insert(&retired.table) && manifest.tables.contains_key(&retired.table);
+            is_previous || now - retired.retired_at < GRACE
+        })
+        .map(|retired| retired.entry.version)
+        .collect()
+}
+
+fn directory_bytes(path: &Path) -> u64 {
+    let children = std::fs::read_dir(path).into_iter().flatten().flatten();
+    children.filter_map(|child| child.metadata().ok()).map(|metadata| metadata.len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::TableWriter;
+    use arrow::array::record_batch;
+
+    #[test]
+    fn after_the_grace_period_only_the_previous_version_is_retained() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        for _ in 0..4 {
+            let batch = record_batch!(("k", Int64, [1])).unwrap();
+            let mut writer = TableWriter::new(&store, "t".parse().unwrap(), &batch.schema(), &[]).unwrap();
+            writer.append(&batch).unwrap();
+            store.publish(vec![writer.seal(Default::default()).unwrap()]).unwrap();
+        }
+        assert_eq!(store.collect(Retention::Usual).unwrap().retained, 3);
+
+        let mut manifest = store.manifest().unwrap();
+        let previous = manifest.retired[2].entry.version;
+        manifest.retired.iter_mut().for_each(|retired| retired.retired_at -= GRACE);
+        store.write_manifest(&manifest).unwrap();
+        assert_eq!(store.collect(Retention::Usual).unwrap().removed, 2);
+        assert!(store.version_path(previous).exists());
+    }
+}

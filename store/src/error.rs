@@ -1,0 +1,52 @@
+use std::io;
+use std::path::PathBuf;
+
+use arrow::error::ArrowError;
+use refmap_schemas::{FORMAT_VERSION, NameError, TableName};
+
+use crate::MAX_ROWS;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+    #[error(transparent)]
+    UnknownTable(NameError),
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error("{} is damaged: {problem}\nhint: load the table again with `refmap load --force`", path.display())]
+    Damaged { path: PathBuf, problem: String },
+    #[error("{} is not a readable manifest: {problem}\nhint: remove the store and load its tables again", path.display())]
+    DamagedManifest { path: PathBuf, problem: String },
+    #[error("{} has format {found}, and this refmap reads format {FORMAT_VERSION}\nhint: upgrade refmap", path.display())]
+    UnknownFormat { path: PathBuf, found: u32 },
+    #[error("this version of table `{0}` has been collected\nhint: open the table again for its current version")]
+    Collected(TableName),
+    #[error(
+        "table `{new}` differs only in letter case from table `{existing}`\nhint: use the same spelling, or drop it"
+    )]
+    NameClash { new: TableName, existing: TableName },
+    #[error("a table holds at most {MAX_ROWS} rows")]
+    TooManyRows,
+    #[error("the column `{0}` holds more than 2147483647 nested values, which its type cannot address")]
+    TooManyNestedValues(String),
+    #[error("two columns are named `{0}`\nhint: rename one of them")]
+    RepeatedColumn(String),
+    #[error("`{column}` cannot be a key: {problem}")]
+    UnusableKey { column: String, problem: String },
+    /// Rows count from zero, in the order that they were written.
+    #[error("the key is not unique: {key} is in rows {} and {}", first + 1, second + 1)]
+    DuplicateKey { key: String, first: usize, second: usize },
+    #[error("table `{0}` has no key\nhint: load it with one, as `key = \"COLUMN\"` or `--key COLUMN`")]
+    NoKey(TableName),
+    #[error("the key of `{table}` is ({}), so it needs {} value(s), not {found}", key.join(", "), key.len())]
+    KeyParts { table: TableName, key: Vec<String>, found: usize },
+    #[error("{probe} cannot be looked up in the key `{column}`, which is {key}\nhint: {fix}")]
+    ProbeType { column: String, probe: String, key: String, fix: &'static str },
+    #[error("the values to gather from `{column}` take {bytes} bytes\nhint: look up fewer rows at a time")]
+    GatherTooLarge { column: String, bytes: usize },
+}

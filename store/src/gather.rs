@@ -1,0 +1,236 @@
+//! Row ids to values. The mapped columns are unvalidated, so each offset is checked as it is used.
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, StringArray, UInt32Array, make_array,
+    new_null_array,
+};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
+use arrow::compute::take;
+use arrow::datatypes::{ArrowNativeType, DataType, Field, Schema, SchemaRef};
+use arrow::error::ArrowError;
+
+use crate::mapping::{CACHED_BYTES, Mapping, PREFETCH_DISTANCE, prefetch};
+use crate::{Error, Result};
+
+/// The most text that one gather returns, unless it is a single value. It bounds the memory of a batch.
+pub const MAX_GATHER_BYTES: usize = 32 << 20;
+
+/// This many rows in one call are taken as a sign that more will follow.
+pub(crate) const BULK_ROWS: usize = 1024;
+
+/// Short values are copied as one block of this size, which needs no call and no branch on their length.
+const COPY_BLOCK: usize = 32;
+
+/// The mapped columns of a table.
+pub(crate) struct Columns {
+    stored: RecordBatch,
+    schema: SchemaRef,
+    mapping: Mapping,
+    /// Nested columns go through Arrow's own kernel, which trusts them, so each is validated on first use.
+    validated: Vec<OnceLock<Result<(), String>>>,
+}
+
+impl Columns {
+    pub fn new(stored: RecordBatch, mapping: Mapping) -> Self {
+        let narrow = |field: &Field| match field.data_type() {
+            DataType::LargeUtf8 => field.clone().with_data_type(DataType::Utf8),
+            DataType::LargeBinary => field.clone().with_data_type(DataType::Binary),
+            _ => field.clone(),
+        };
+        let fields: Vec<Field> = stored.schema_ref().fields().iter().map(|field| narrow(field)).collect();
+        let validated = fields.iter().map(|_| OnceLock::new()).collect();
+        Self { stored, schema: Arc::new(Schema::new(fields)), mapping, validated }
+    }
+
+    pub fn stored(&self) -> &RecordBatch {
+        &self.stored
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn gather(&self, column: usize, rows: &UInt32Array) -> Result<ArrayRef> {
+        self.gather_within(column, rows, if rows.len() > 1 { MAX_GATHER_BYTES } else { i32::MAX as usize })
+    }
+
+    pub fn gather_within(&self, column: usize, rows: &UInt32Array, max_bytes: usize) -> Result<ArrayRef> {
+        let field = self.schema.field(column);
+        if rows.null_count() == rows.len() {
+            return Ok(new_null_array(field.data_type(), rows.len()));
+        }
+        if rows.len() >= BULK_ROWS {
+            self.mapping.expect_bulk_reads();
+        }
+        let source = self.stored.column(column);
+        let rows = &within_bounds(rows, source.len())?;
+        let ids = rows.values().as_ref();
+        let nulls = || {
+            let stored = source.nulls().map(|nulls| NullBuffer::new(gather_bits(nulls.inner(), ids)));
+            NullBuffer::union(rows.nulls(), stored.as_ref())
+        };
+        let bytes = |result: Result<ArrayRef, BytesProblem>| {
+            result.map_err(|problem| match problem {
+                BytesProblem::TooLarge(bytes) => Error::GatherTooLarge { column: field.name().clone(), bytes },
+                BytesProblem::Invalid => self.mapping.damaged(format!("column `{}` is not valid", field.name())),
+            })
+        };
+        let request = || BytesRequest { ids, nulls: nulls(), max_bytes, is_text: field.data_type() == &DataType::Utf8 };
+        match source.data_type() {
+            DataType::Utf8 => bytes(request().gather(source.as_string::<i32>())),
+            DataType::LargeUtf8 => bytes(request().gather(source.as_string::<i64>())),
+            DataType::Binary => bytes(request().gather(source.as_binary::<i32>())),
+            DataType::LargeBinary => bytes(request().gather(source.as_binary::<i64>())),
+            DataType::Boolean => {
+                Ok(Arc::new(BooleanArray::new(gather_bits(source.as_boolean().values(), ids), nulls())))
+            }
+            data_type => {
+                let data = source.to_data();
+                let values = match data_type.primitive_width() {
+                    Some(1) => gather_values::<u8>(data.buffer(0), ids),
+                    Some(2) => gather_values::<u16>(data.buffer(0), ids),
+                    Some(4) => gather_values::<u32>(data.buffer(0), ids),
+                    Some(8) => gather_values::<u64>(data.buffer(0), ids),
+                    Some(16) => gather_values::<i128>(data.buffer(0), ids),
+                    _ => {
+                        let validate = || data.validate_full().map_err(|error| error.to_string());
+                        self.validated[column]
+                            .get_or_init(validate)
+                            .clone()
+                            .map_err(|why| self.mapping.damaged(why))?;
+                        return Ok(take(source, rows, None)?);
+                    }
+                };
+                let gathered = ArrayData::builder(data_type.clone()).len(ids.len()).add_buffer(values).nulls(nulls());
+                // SAFETY: the buffer holds one value of the type's width a row, and any bits are a valid value.
+                Ok(make_array(unsafe { gathered.build_unchecked() }))
+            }
+        }
+    }
+}
+
+/// The same row ids, with a valid one under each null too, so that the loops below need not look at nulls.
+fn within_bounds(rows: &UInt32Array, table_rows: usize) -> Result<UInt32Array> {
+    let limit = table_rows as u32;
+    if !rows.values().iter().fold(false, |outside, &id| outside | (id >= limit)) {
+        return Ok(rows.clone());
+    }
+    if let Some(id) = rows.iter().flatten().find(|&id| id >= limit) {
+        return Err(
+            ArrowError::InvalidArgumentError(format!("row {id} is outside a table of {table_rows} rows")).into()
+        );
+    }
+    Ok(rows.unary(|id| if id < limit { id } else { 0 }))
+}
+
+/// Maps each id through `read`, while `hint` prefetches what a later id will need.
+#[inline(always)]
+fn map_prefetched<T>(ids: &[u32], bytes: usize, hint: impl Fn(usize), mut read: impl FnMut(usize) -> T) -> Vec<T> {
+    let mut result = Vec::with_capacity(ids.len());
+    if bytes > CACHED_BYTES {
+        let (first, ahead) = ids.split_at(PREFETCH_DISTANCE.min(ids.len()));
+        first.iter().for_each(|&id| hint(id as usize));
+        result.extend(ids.iter().zip(ahead).map(|(&id, &later)| {
+            hint(later as usize);
+            read(id as usize)
+        }));
+    }
+    result.extend(ids[result.len()..].iter().map(|&id| read(id as usize)));
+    result
+}
+
+fn gather_values<T: ArrowNativeType>(values: &[T], ids: &[u32]) -> Buffer {
+    map_prefetched(ids, size_of_val(values), |id| prefetch(values, id), |id| values[id]).into()
+}
+
+fn gather_bits(bits: &BooleanBuffer, ids: &[u32]) -> BooleanBuffer {
+    let (bytes, offset) = (bits.values(), bits.offset());
+    let read = |id: usize| bytes[(id + offset) / 8] >> ((id + offset) % 8) & 1 == 1;
+    map_prefetched(ids, bytes.len(), |id| prefetch(bytes, id / 8), read).as_slice().into()
+}
+
+enum BytesProblem {
+    TooLarge(usize),
+    Invalid,
+}
+
+struct BytesRequest<'a> {
+    ids: &'a [u32],
+    nulls: Option<NullBuffer>,
+    max_bytes: usize,
+    is_text: bool,
+}
+
+impl BytesRequest<'_> {
+    fn gather<T: arrow::datatypes::ByteArrayType>(
+        self,
+        source: &arrow::array::GenericByteArray<T>,
+    ) -> Result<ArrayRef, BytesProblem> {
+        let (offsets, data) = (source.value_offsets(), source.value_data());
+        let read = |id: usize| (offsets[id], offsets[id + 1]);
+        let mut spans = map_prefetched(self.ids, size_of_val(offsets), |id| prefetch(offsets, id), read);
+        if let Some(nulls) = &self.nulls {
+            (!nulls.inner()).set_indices().for_each(|row| spans[row] = Default::default());
+        }
+
+        let (mut total, mut is_invalid) = (0usize, false);
+        let mut ends = Vec::with_capacity(spans.len() + 1);
+        ends.push(0);
+        ends.extend(spans.iter().map(|&(start, end)| {
+            let (start, end) = (start.as_usize(), end.as_usize());
+            is_invalid |= (start > end) | (end > data.len());
+            total = total.wrapping_add(end.wrapping_sub(start));
+            total as i32
+        }));
+        if is_invalid {
+            return Err(BytesProblem::Invalid);
+        }
+        if total > self.max_bytes {
+            return Err(BytesProblem::TooLarge(total));
+        }
+
+        let mut values: Vec<u8> = Vec::with_capacity(total + 2 * COPY_BLOCK);
+        let ahead = if data.len() > CACHED_BYTES { PREFETCH_DISTANCE } else { usize::MAX / 2 };
+        let has_long_values = total > spans.len() * COPY_BLOCK * 2 / 3;
+        let mut splits_a_character = false;
+        for (row, (&(start, end), &position)) in spans.iter().zip(&ends).enumerate() {
+            if let Some(&(start, end)) = spans.get(row + ahead) {
+                prefetch(data, start.as_usize());
+                prefetch(data, end.as_usize());
+            }
+            let (start, length) = (start.as_usize(), end.as_usize() - start.as_usize());
+            splits_a_character |= data.get(start).is_some_and(|&byte| (byte as i8) < -64);
+            let has_slack = start + 2 * COPY_BLOCK <= data.len();
+            // SAFETY: the spans were checked to lie within `data`, and `position + length <= total`. A block
+            // reads only where `has_slack` holds, and writes at most into the capacity reserved past `total`.
+            unsafe {
+                let (from, to) = (data.as_ptr().add(start), values.as_mut_ptr().add(position as usize));
+                if has_slack && !has_long_values && length <= COPY_BLOCK {
+                    from.copy_to_nonoverlapping(to, COPY_BLOCK);
+                } else if has_slack && length <= 2 * COPY_BLOCK {
+                    from.copy_to_nonoverlapping(to, 2 * COPY_BLOCK);
+                } else {
+                    from.copy_to_nonoverlapping(to, length);
+                }
+            }
+        }
+        // SAFETY: the copies above wrote every byte up to `total`.
+        unsafe { values.set_len(total) };
+        if self.is_text && (splits_a_character || simdutf8::basic::from_utf8(&values).is_err()) {
+            return Err(BytesProblem::Invalid);
+        }
+        // SAFETY: the offsets rise from zero to `total`, which fits an i32. Text is valid UTF-8 as a whole, and
+        // no value starts inside a character.
+        Ok(unsafe {
+            let offsets = OffsetBuffer::new_unchecked(ends.into());
+            if self.is_text {
+                Arc::new(StringArray::new_unchecked(offsets, values.into(), self.nulls))
+            } else {
+                Arc::new(BinaryArray::new_unchecked(offsets, values.into(), self.nulls))
+            }
+        })
+    }
+}

@@ -1,0 +1,36 @@
+//! Reference tables on disk: memory-mapped Arrow IPC files with stored indexes.
+//!
+//! A [`Store`] is a directory. A [`TableWriter`] builds a table version in it, and [`Store::publish`] makes any
+//! number of versions current at once. A [`Snapshot`] pins what was current when it was taken. Its [`Table`]s
+//! answer lookups in two steps: [`Table::probe`] turns keys into row ids, and [`Table::gather`] turns row ids
+//! into columns.
+//!
+//! Everything here is synchronous and starts no thread. `schemas/FORMAT.md` specifies the files.
+
+mod collect;
+mod convert;
+mod error;
+mod gather;
+mod index;
+mod ipc;
+mod lease;
+mod mapping;
+mod publish;
+mod snapshot;
+mod store;
+mod table;
+mod write;
+
+pub use collect::{Collected, Retention};
+pub use convert::{check_key_type, check_probe_type, describe_type};
+pub use error::{Error, Result};
+pub use gather::MAX_GATHER_BYTES;
+pub use lease::Lease;
+pub use publish::BuildLock;
+pub use snapshot::Snapshot;
+pub use store::Store;
+pub use table::Table;
+pub use write::{SealedTable, TableWriter};
+
+/// Arrow's other implementations index arrays with signed 32-bit integers.
+pub const MAX_ROWS: usize = i32::MAX as usize;

@@ -1,0 +1,54 @@
+//! A consistent, pinned view of a store's tables.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use refmap_schemas::{Manifest, TableName};
+
+use crate::lease::Pin;
+use crate::store::table_name;
+use crate::{Error, Result, Store, Table};
+
+/// The tables that were current at one moment. They stay readable through later loads, drops and collections.
+#[derive(Clone)]
+pub struct Snapshot {
+    store: Store,
+    manifest: Arc<Manifest>,
+    tables: Arc<BTreeMap<TableName, PinnedVersion>>,
+}
+
+struct PinnedVersion {
+    pin: Arc<Pin>,
+    mapped: OnceLock<Arc<Table>>,
+}
+
+impl Snapshot {
+    pub(crate) fn pin(store: &Store, manifest: Manifest) -> Result<Self> {
+        let mut tables = BTreeMap::new();
+        for (name, entry) in &manifest.tables {
+            let pin = Pin::acquire(store.version_path(entry.version))?.ok_or_else(|| Error::Collected(name.clone()))?;
+            tables.insert(name.clone(), PinnedVersion { pin: Arc::new(pin), mapped: OnceLock::new() });
+        }
+        Ok(Self { store: store.clone(), manifest: Arc::new(manifest), tables: Arc::new(tables) })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// Maps the table the first time that it is asked for.
+    pub fn table(&self, name: &str) -> Result<Arc<Table>> {
+        let name = table_name(&self.manifest, name)?;
+        let version = &self.tables[&name];
+        if let Some(table) = version.mapped.get() {
+            return Ok(table.clone());
+        }
+        let entry = self.manifest.tables[&name].clone();
+        let table = Table::open(name, entry, version.pin.clone())?;
+        Ok(version.mapped.get_or_init(|| Arc::new(table)).clone())
+    }
+}

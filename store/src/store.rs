@@ -1,0 +1,163 @@
+//! A store's directory, and reading what is current in it.
+
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fs_err::File;
+use refmap_schemas::{FORMAT_VERSION, Manifest, TableName, find_name};
+use uuid::Uuid;
+
+use crate::{Error, Lease, Result, Snapshot, Table};
+
+const DEFAULT_DIRECTORY: &str = ".refmap";
+pub(crate) const MANIFEST: &str = "manifest.json";
+pub(crate) const VERSIONS: &str = "versions";
+pub(crate) const CURRENT: &str = "current";
+pub(crate) const SCRATCH: &str = "scratch";
+pub(crate) const LOCKS: &str = "locks";
+
+/// A directory of tables. Nothing is created until something is written; until then it reads as empty.
+#[derive(Clone, Debug)]
+pub struct Store {
+    root: PathBuf,
+}
+
+impl Store {
+    pub fn open(root: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { root: std::path::absolute(root)? })
+    }
+
+    /// The store at `root`, else at `REFMAP_STORE`, else the nearest `.refmap` at or above the working directory,
+    /// else a new one there.
+    pub fn locate(root: Option<&Path>) -> Result<Self> {
+        let from_environment = std::env::var_os("REFMAP_STORE").filter(|root| !root.is_empty()).map(PathBuf::from);
+        if let Some(root) = root.or(from_environment.as_deref()) {
+            return Self::open(root);
+        }
+        let here = std::env::current_dir()?;
+        let nearest = here.ancestors().map(|folder| folder.join(DEFAULT_DIRECTORY)).find(|root| root.is_dir());
+        Self::open(nearest.unwrap_or_else(|| here.join(DEFAULT_DIRECTORY)))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn exists(&self) -> bool {
+        self.root.join(VERSIONS).is_dir()
+    }
+
+    /// The latest manifest. It pins nothing.
+    pub fn manifest(&self) -> Result<Manifest> {
+        let path = self.root.join(MANIFEST);
+        let text = match fs_err::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Manifest::default()),
+            read => read?,
+        };
+        let parsed = serde_json::from_slice::<Manifest>(&text);
+        // A later format may not parse at all, and should still be named as the cause.
+        let format = parsed.as_ref().map(|manifest| manifest.format).ok().or_else(|| {
+            serde_json::from_slice::<serde_json::Value>(&text).ok()?.get("format")?.as_u64()?.try_into().ok()
+        });
+        match format {
+            Some(found) if found != FORMAT_VERSION => Err(Error::UnknownFormat { path, found }),
+            _ => parsed.map_err(|error| Error::DamagedManifest { path, problem: error.to_string() }),
+        }
+    }
+
+    /// Pins every current table.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        self.pin_latest(|manifest| Snapshot::pin(self, manifest))
+    }
+
+    /// Pins and maps the current version of one table.
+    pub fn table(&self, name: &str) -> Result<Arc<Table>> {
+        self.pin_latest(|mut manifest| {
+            let name = table_name(&manifest, name)?;
+            manifest.tables.retain(|other, _| *other == name);
+            Snapshot::pin(self, manifest)?.table(name.as_str())
+        })
+    }
+
+    /// A version can be collected between reading the manifest and pinning it, but only if a newer one exists.
+    fn pin_latest<T>(&self, pin: impl Fn(Manifest) -> Result<T>) -> Result<T> {
+        let mut manifest = self.manifest()?;
+        loop {
+            let snapshot = manifest.snapshot;
+            match pin(manifest) {
+                Err(Error::Collected(name)) => {
+                    manifest = self.manifest()?;
+                    if manifest.snapshot == snapshot {
+                        let path = self.version_path(manifest.tables[&name].version);
+                        let problem = format!("the files of table `{name}` are missing; run `refmap drop {name}`");
+                        return Err(Error::Damaged { path, problem });
+                    }
+                }
+                pinned => return pinned,
+            }
+        }
+    }
+
+    /// A directory for temporary files, on the store's disk.
+    pub fn scratch(&self) -> Result<Lease> {
+        self.lease(self.root.join(SCRATCH).join(Uuid::now_v7().to_string()))
+    }
+
+    pub(crate) fn lease(&self, directory: PathBuf) -> Result<Lease> {
+        let _lock = self.lock()?;
+        Ok(Lease::create(directory)?)
+    }
+
+    pub(crate) fn version_path(&self, version: Uuid) -> PathBuf {
+        self.root.join(VERSIONS).join(version.to_string())
+    }
+
+    /// Takes the store-wide lock, which is held only for moments.
+    pub(crate) fn lock(&self) -> Result<Lock> {
+        self.lock_file("store")
+    }
+
+    pub(crate) fn lock_file(&self, name: &str) -> Result<Lock> {
+        self.create()?;
+        let file = File::create(self.root.join(LOCKS).join(name))?;
+        file.lock().map_err(|error| {
+            io::Error::new(error.kind(), format!("{error}\nhint: a store needs a file system whose locks work"))
+        })?;
+        Ok(Lock(file))
+    }
+
+    fn create(&self) -> Result<()> {
+        if self.exists() {
+            return Ok(());
+        }
+        fs_err::create_dir_all(self.root.parent().unwrap_or(&self.root))?;
+        match std::fs::DirBuilder::new().mode(0o700).create(&self.root) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                let message = format!("cannot create the store {}: {error}", self.root.display());
+                return Err(io::Error::new(error.kind(), message).into());
+            }
+            _ => {}
+        }
+        for folder in [LOCKS, SCRATCH, CURRENT, VERSIONS] {
+            fs_err::create_dir_all(self.root.join(folder))?;
+        }
+        Ok(())
+    }
+}
+
+/// An exclusive lock. Unlike a pin it is unlocked on drop, so that a child forked meanwhile does not keep it.
+pub(crate) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+pub(crate) fn table_name(manifest: &Manifest, name: &str) -> Result<TableName> {
+    let position =
+        find_name("table", name, manifest.tables.keys().map(TableName::as_str)).map_err(Error::UnknownTable)?;
+    Ok(manifest.tables.keys().nth(position).expect("the position came from these keys").clone())
+}
