@@ -12,7 +12,7 @@ use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 
-use crate::mapping::{CACHED_BYTES, Mapping, PREFETCH_DISTANCE, prefetch};
+use crate::mapping::{Mapping, prefetch, with_prefetch};
 use crate::{Error, Result};
 
 /// The most text that one gather returns, unless it is a single value. It bounds the memory of a batch.
@@ -20,9 +20,6 @@ pub const MAX_GATHER_BYTES: usize = 32 << 20;
 
 /// This many rows in one call are taken as a sign that more will follow.
 pub(crate) const BULK_ROWS: usize = 1024;
-
-/// Short values are copied as one block of this size, which needs no call and no branch on their length.
-const COPY_BLOCK: usize = 32;
 
 /// The mapped columns of a table.
 pub(crate) struct Columns {
@@ -128,17 +125,19 @@ fn within_bounds(rows: &UInt32Array, table_rows: usize) -> Result<UInt32Array> {
 
 /// Maps each id through `read`, while `hint` prefetches what a later id will need.
 #[inline(always)]
-fn map_prefetched<T>(ids: &[u32], bytes: usize, hint: impl Fn(usize), mut read: impl FnMut(usize) -> T) -> Vec<T> {
+pub(crate) fn map_prefetched<T>(
+    ids: &[u32],
+    bytes: usize,
+    hint: impl Fn(usize),
+    mut read: impl FnMut(usize) -> T,
+) -> Vec<T> {
     let mut result = Vec::with_capacity(ids.len());
-    if bytes > CACHED_BYTES {
-        let (first, ahead) = ids.split_at(PREFETCH_DISTANCE.min(ids.len()));
-        first.iter().for_each(|&id| hint(id as usize));
-        result.extend(ids.iter().zip(ahead).map(|(&id, &later)| {
-            hint(later as usize);
-            read(id as usize)
-        }));
-    }
-    result.extend(ids[result.len()..].iter().map(|&id| read(id as usize)));
+    with_prefetch(
+        ids,
+        bytes,
+        |&id| hint(id as usize),
+        |burst| result.extend(ids[burst].iter().map(|&id| read(id as usize))),
+    );
     result
 }
 
@@ -149,7 +148,17 @@ fn gather_values<T: ArrowNativeType>(values: &[T], ids: &[u32]) -> Buffer {
 fn gather_bits(bits: &BooleanBuffer, ids: &[u32]) -> BooleanBuffer {
     let (bytes, offset) = (bits.values(), bits.offset());
     let read = |id: usize| bytes[(id + offset) / 8] >> ((id + offset) % 8) & 1 == 1;
-    map_prefetched(ids, bytes.len(), |id| prefetch(bytes, id / 8), read).as_slice().into()
+    pack_bits(&map_prefetched(ids, bytes.len(), |id| prefetch(bytes, id / 8), read))
+}
+
+/// One bit for each flag.
+pub(crate) fn pack_bits(flags: &[bool]) -> BooleanBuffer {
+    // The multiplication moves the low bit of each byte into the top byte.
+    let pack = |bytes: [u8; 8]| (u64::from_le_bytes(bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+    let (whole, rest) = bytemuck::cast_slice::<bool, u8>(flags).as_chunks();
+    let last = std::array::from_fn(|position| rest.get(position).copied().unwrap_or(0));
+    let bytes: Vec<u8> = whole.iter().chain([&last]).map(|&bytes| pack(bytes)).collect();
+    BooleanBuffer::new(bytes.into(), 0, flags.len())
 }
 
 enum BytesProblem {
@@ -192,33 +201,14 @@ impl BytesRequest<'_> {
             return Err(BytesProblem::TooLarge(total));
         }
 
-        let mut values: Vec<u8> = Vec::with_capacity(total + 2 * COPY_BLOCK);
-        let ahead = if data.len() > CACHED_BYTES { PREFETCH_DISTANCE } else { usize::MAX / 2 };
-        let has_long_values = total > spans.len() * COPY_BLOCK * 2 / 3;
-        let mut splits_a_character = false;
-        for (row, (&(start, end), &position)) in spans.iter().zip(&ends).enumerate() {
-            if let Some(&(start, end)) = spans.get(row + ahead) {
-                prefetch(data, start.as_usize());
-                prefetch(data, end.as_usize());
+        // SAFETY: the spans were just checked to lie within `data`, and `total` is the sum of their lengths.
+        let (values, splits_a_character) = unsafe {
+            match total / spans.len() {
+                ..=10 => copy_spans::<16, _>(data, &spans, total),
+                11..=20 => copy_spans::<32, _>(data, &spans, total),
+                _ => copy_spans::<48, _>(data, &spans, total),
             }
-            let (start, length) = (start.as_usize(), end.as_usize() - start.as_usize());
-            splits_a_character |= data.get(start).is_some_and(|&byte| (byte as i8) < -64);
-            let has_slack = start + 2 * COPY_BLOCK <= data.len();
-            // SAFETY: the spans were checked to lie within `data`, and `position + length <= total`. A block
-            // reads only where `has_slack` holds, and writes at most into the capacity reserved past `total`.
-            unsafe {
-                let (from, to) = (data.as_ptr().add(start), values.as_mut_ptr().add(position as usize));
-                if has_slack && !has_long_values && length <= COPY_BLOCK {
-                    from.copy_to_nonoverlapping(to, COPY_BLOCK);
-                } else if has_slack && length <= 2 * COPY_BLOCK {
-                    from.copy_to_nonoverlapping(to, 2 * COPY_BLOCK);
-                } else {
-                    from.copy_to_nonoverlapping(to, length);
-                }
-            }
-        }
-        // SAFETY: the copies above wrote every byte up to `total`.
-        unsafe { values.set_len(total) };
+        };
         if self.is_text && (splits_a_character || simdutf8::basic::from_utf8(&values).is_err()) {
             return Err(BytesProblem::Invalid);
         }
@@ -233,4 +223,46 @@ impl BytesRequest<'_> {
             }
         })
     }
+}
+
+/// Concatenates spans of `data`, and says whether any begins inside a UTF-8 character.
+///
+/// A value of up to `BLOCK` bytes is copied as a whole block, which needs no call and no branch on its length.
+///
+/// # Safety
+/// Each span must lie within `data`, and `total` must be the sum of their lengths.
+unsafe fn copy_spans<const BLOCK: usize, O: ArrowNativeType>(
+    data: &[u8],
+    spans: &[(O, O)],
+    total: usize,
+) -> (Vec<u8>, bool) {
+    let mut values: Vec<u8> = Vec::with_capacity(total + BLOCK);
+    let (mut position, mut splits_a_character) = (0, false);
+    let mut copy = |&(start, end): &(O, O)| {
+        let (start, length) = (start.as_usize(), end.as_usize() - start.as_usize());
+        // SAFETY: `start + length` is within `data`, and `position + length <= total`. A block is read only where
+        // `data` has room for it, and written at most into the capacity reserved past `total`.
+        unsafe {
+            let (from, to) = (data.as_ptr().add(start), values.as_mut_ptr().add(position));
+            if length <= BLOCK && start + BLOCK <= data.len() {
+                splits_a_character |= (from.read() as i8) < -64;
+                // In lanes, or the compiler would merge both arms into one call.
+                for lane in 0..BLOCK / size_of::<u128>() {
+                    to.cast::<u128>().add(lane).write_unaligned(from.cast::<u128>().add(lane).read_unaligned());
+                }
+            } else if length > 0 {
+                splits_a_character |= (from.read() as i8) < -64;
+                from.copy_to_nonoverlapping(to, length);
+            }
+        }
+        position += length;
+    };
+    let hint = |&(start, _): &(O, O)| {
+        prefetch(data, start.as_usize());
+        prefetch(data, start.as_usize() + BLOCK - 1);
+    };
+    with_prefetch(spans, data.len(), hint, |burst| spans[burst].iter().for_each(&mut copy));
+    // SAFETY: the copies wrote every byte up to `total`.
+    unsafe { values.set_len(total) };
+    (values, splits_a_character)
 }

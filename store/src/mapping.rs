@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::{Arc, Once};
@@ -56,11 +57,29 @@ impl Mapping {
     }
 }
 
-/// How many values ahead to prefetch: enough to keep every miss buffer of a core busy.
-pub(crate) const PREFETCH_DISTANCE: usize = 64;
-
 /// Memory smaller than this stays in cache by itself, so prefetching it only costs instructions.
-pub(crate) const CACHED_BYTES: usize = 256 << 10;
+const CACHED_BYTES: usize = 256 << 10;
+
+/// Far enough ahead to hide a read from memory, and near enough to still be in cache when it is used.
+const PREFETCH_DISTANCE: usize = 128;
+const BURST: usize = 16;
+
+/// Calls `work` on successive ranges of `items`, while `hint` prefetches for later ones.
+/// `bytes` is the size of the memory that they point into.
+///
+/// A prefetch that misses the TLB holds up the instructions behind it. In a burst of their own, many such
+/// misses overlap; spread through the work, only a few would.
+#[inline(always)]
+pub(crate) fn with_prefetch<T>(items: &[T], bytes: usize, hint: impl Fn(&T), mut work: impl FnMut(Range<usize>)) {
+    let (step, hinted) = if bytes > CACHED_BYTES { (BURST, items) } else { (items.len().max(1), &items[..0]) };
+    let (first, later) = hinted.split_at(PREFETCH_DISTANCE.min(hinted.len()));
+    first.iter().for_each(&hint);
+    let mut bursts = later.chunks(BURST);
+    for start in (0..items.len()).step_by(step) {
+        bursts.next().unwrap_or_default().iter().for_each(&hint);
+        work(start..items.len().min(start + step));
+    }
+}
 
 /// Starts to bring `values[position]` into cache. The position may be out of bounds.
 #[inline(always)]
@@ -69,12 +88,12 @@ pub(crate) fn prefetch<T>(values: &[T], position: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that never faults, whatever the address.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch is a hint that never faults, whatever the address.
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
     let _ = address;
 }

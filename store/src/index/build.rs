@@ -7,9 +7,9 @@ use std::path::Path;
 use arrow::array::{ArrayRef, RecordBatch};
 use refmap_schemas::FileEntry;
 
-use super::header::{Addressing, Header};
+use super::header::{Addressing, Header, MAX_SLOTS};
 use super::key::{Encoding, Keys, MAX_PACKED_BITS, PartRange, PartValues};
-use super::{BLOCK_ROWS, KEY_MASK, ROW_SHIFT, holds, occupant, with_words};
+use super::{BLOCK_ROWS, KEY_MASK, ROW_SHIFT, bucket_slots, holds, occupant, with_words};
 use crate::Result;
 use crate::write::{BlockWriter, Spool};
 
@@ -94,9 +94,11 @@ fn choose_layout(key: &[ArrayRef], columns: &[usize], tuning: &Tuning) -> Header
     };
     let (addressing, home_slots) = match tuning.home_slots {
         Some(slots) => (Addressing::Hashed, slots),
-        None if possible_keys <= 4 * rows + (1 << 16) => (Addressing::Direct, possible_keys),
+        None if possible_keys <= MAX_SLOTS.min(4 * rows + (1 << 16)) => (Addressing::Direct, possible_keys),
         None => (Addressing::Hashed, (rows * 5 / 3).max(4 * rows.min(SMALL_TABLE_ROWS)) + 1),
     };
+    let group = if addressing == Addressing::Hashed { bucket_slots(encoding.words()) } else { 1 };
+    let home_slots = home_slots.next_multiple_of(group as u64);
     Header { addressing, columns: columns.to_vec(), encoding, table_rows: rows, home_slots }
 }
 
@@ -153,6 +155,7 @@ impl Builder<'_> {
             }
             slots.drain(..count);
         }
+        slots.resize(slots.len().next_multiple_of(bucket_slots(WORDS)), [0; WORDS]);
         file.write(bytemuck::cast_slice(slots.as_flattened()))?;
         file.finish()
     }

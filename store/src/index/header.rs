@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use refmap_schemas::FORMAT_VERSION;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::bucket_slots;
 use super::key::{Encoding, MAX_KEY_PARTS, MAX_PACKED_BITS, PartRange};
 
 #[cfg(target_endian = "big")]
@@ -11,12 +12,14 @@ compile_error!("refmap's files are little-endian, and are used in place");
 
 const MAGIC: [u8; 8] = *b"REFMAPIX";
 pub(super) const HEADER_BYTES: usize = 1024;
+/// Positions are 32 bits, and the last one stands for a key that cannot be there.
+pub(super) const MAX_SLOTS: u64 = u32::MAX as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Addressing {
     /// The packed key is the slot's number, and the slot holds only the row id.
     Direct = 1,
-    /// The key is at its hashed position, or further on before the next empty slot.
+    /// The key is in the bucket that it hashes to, or further on before the next empty slot.
     Hashed = 2,
 }
 
@@ -69,8 +72,14 @@ impl Header {
     pub fn home<const WORDS: usize>(&self, key: &[u64; WORDS]) -> usize {
         match self.addressing {
             Addressing::Direct => key[0] as usize,
-            Addressing::Hashed => ((u128::from(self.encoding.hash(key)) * u128::from(self.home_slots)) >> 64) as usize,
+            Addressing::Hashed => self.home_bucket(key) * bucket_slots(WORDS),
         }
+    }
+
+    #[inline(always)]
+    pub fn home_bucket<const WORDS: usize>(&self, key: &[u64; WORDS]) -> usize {
+        ((u128::from(self.encoding.hash(key)) * u128::from(self.home_slots / bucket_slots(WORDS) as u64)) >> 64)
+            as usize
     }
 
     pub fn slot_bytes(&self) -> usize {
@@ -131,6 +140,9 @@ impl Header {
         }
         if slots.len() % header.slot_bytes() != 0 || ((slots.len() / header.slot_bytes()) as u64) < header.home_slots {
             return Err("its slots are cut short");
+        }
+        if slots.len() / header.slot_bytes() > MAX_SLOTS as usize {
+            return Err("it has too many slots");
         }
         Ok(header)
     }

@@ -85,6 +85,12 @@ impl Keys {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
     }
 
+    fn null_rows(&self, visit: impl FnMut(usize)) {
+        if let Some(nulls) = &self.nulls {
+            (!nulls.inner()).set_indices().for_each(visit);
+        }
+    }
+
     pub fn equals(&self, row: usize, other: &Self, other_row: usize) -> bool {
         self.parts.iter().zip(&other.parts).all(|(ours, theirs)| ours.bytes(row) == theirs.bytes(other_row))
     }
@@ -142,9 +148,7 @@ impl Encoding {
 
     pub fn pack<const WORDS: usize>(&self, keys: &Keys) -> Packed<WORDS> {
         let mut packed = Packed { keys: vec![[0; WORDS]; keys.rows], is_possible: vec![true; keys.rows] };
-        if let Some(nulls) = &keys.nulls {
-            (!nulls.inner()).set_indices().for_each(|row| packed.is_possible[row] = false);
-        }
+        keys.null_rows(|row| packed.is_possible[row] = false);
         if let Some(bits) = self.fingerprint_bits {
             let hash = |row| keys.parts.iter().fold(self.seed, |seed, part| xxh3_64_with_seed(part.bytes(row), seed));
             packed.deposit(0, bits.into(), (0..keys.rows).map(|row| hash(row) & low_bits(bits.into())));
@@ -155,21 +159,35 @@ impl Encoding {
             match values {
                 PartValues::Integers(values) => packed.deposit_measures(position, range, values.iter().copied()),
                 PartValues::Bytes { offsets, data } => {
-                    let spans = || offsets.iter().zip(&offsets[1..]).map(|(&start, &end)| (start, end));
-                    packed.deposit_measures(position, range, spans().map(|(start, end)| end - start));
-                    for skipped in (0..range.content_bytes()).step_by(8) {
-                        let bits = 8 * (range.content_bytes() - skipped).min(8);
-                        let words = spans().map(|(start, end)| {
-                            let start = start + skipped as i64;
-                            read_word(data, start as usize) & low_bits(8 * (end - start).clamp(0, 8) as u64)
-                        });
-                        packed.deposit(position + range.measure_bits() + 8 * skipped, bits, words);
-                    }
+                    let content_bits = 8 * range.content_bytes();
+                    packed.deposit_wide(position, content_bits, leading_words(offsets, data));
+                    let lengths = offsets.iter().zip(&offsets[1..]).map(|(start, end)| end - start);
+                    packed.deposit_measures(position + content_bits, range, lengths);
                 }
             }
             position += range.bits();
         }
         packed
+    }
+
+    /// Each key as the number of its slot in a direct index, or `u32::MAX` if it cannot be there.
+    pub fn direct_positions(&self, keys: &Keys) -> Vec<u32> {
+        let ([range], [PartValues::Integers(values)]) = (&self.parts[..], &keys.parts[..]) else {
+            let Packed { keys, is_possible } = self.pack::<1>(keys);
+            return keys
+                .iter()
+                .zip(is_possible)
+                .map(|([key], is_possible)| *key as u32 | u32::from(is_possible).wrapping_sub(1))
+                .collect();
+        };
+        // The same as packing, in one pass. A code past the span is past the last slot too.
+        let position = |value: &i64| {
+            let code = value.wrapping_sub(range.least) as u64;
+            code as u32 | u32::from((code >> 32) as u32 == 0).wrapping_sub(1)
+        };
+        let mut positions: Vec<u32> = values.iter().map(position).collect();
+        keys.null_rows(|row| positions[row] = u32::MAX);
+        positions
     }
 
     #[inline(always)]
@@ -192,6 +210,16 @@ impl<const WORDS: usize> Packed<WORDS> {
         self.deposit(position, range.measure_bits(), codes);
     }
 
+    fn deposit_wide(&mut self, position: u64, bits: u64, values: Vec<[u64; WORDS]>) {
+        if position == 0 {
+            self.keys = values;
+            return;
+        }
+        for (word, skipped) in (0..bits).step_by(64).enumerate() {
+            self.deposit(position + skipped, (bits - skipped).min(64), values.iter().map(|value| value[word]));
+        }
+    }
+
     #[inline(always)]
     fn deposit(&mut self, position: u64, bits: u64, values: impl Iterator<Item = u64>) {
         let (word, shift) = (position as usize / 64, position % 64);
@@ -211,12 +239,22 @@ fn low_bits(count: u64) -> u64 {
     !u64::MAX.unbounded_shl(count as u32)
 }
 
-/// Eight bytes from `start`, with zeros past the end of `data`.
-#[inline(always)]
-fn read_word(data: &[u8], start: usize) -> u64 {
-    let rest = data.get(start..).unwrap_or_default();
-    match rest.first_chunk() {
-        Some(bytes) => u64::from_le_bytes(*bytes),
-        None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-    }
+/// The first bytes of each value, padded with zeros.
+fn leading_words<const WORDS: usize>(offsets: &[i64], data: &[u8]) -> Vec<[u64; WORDS]> {
+    const MAX_BYTES: usize = 32;
+    /// From position `MAX_BYTES - n`, this masks all but n bytes.
+    static MASKS: [[u8; MAX_BYTES]; 2] = [[0xFF; MAX_BYTES], [0; MAX_BYTES]];
+    let masked = |bytes: &[u8; MAX_BYTES], length: usize| {
+        let mask = &MASKS.as_flattened()[MAX_BYTES - length.min(MAX_BYTES)..][..MAX_BYTES];
+        let word = |bytes: &[u8], word: usize| u64::from_le_bytes(bytes.as_chunks().0[word]);
+        std::array::from_fn(|position| word(bytes, position) & word(mask, position))
+    };
+    let read = |(&start, &end): (&i64, &i64)| {
+        let (rest, length) = (&data[start as usize..], (end - start) as usize);
+        match rest.first_chunk() {
+            Some(bytes) => masked(bytes, length),
+            None => masked(&std::array::from_fn(|position| rest.get(position).copied().unwrap_or(0)), length),
+        }
+    };
+    offsets.iter().zip(&offsets[1..]).map(read).collect()
 }

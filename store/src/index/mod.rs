@@ -21,6 +21,11 @@ const BLOCK_ROWS: usize = 4096;
 const ROW_SHIFT: u32 = 32;
 const KEY_MASK: u64 = u32::MAX as u64;
 
+/// The slots of a hashed index come in buckets of at most a cache line, and a search reads a bucket at a time.
+const fn bucket_slots(words: usize) -> usize {
+    if words <= 2 { 4 } else { 2 }
+}
+
 /// Whether a slot holds this packed key. An empty slot "holds" the all-zero key.
 #[inline(always)]
 fn holds<const WORDS: usize>(slot: &[u64; WORDS], key: &[u64; WORDS]) -> bool {

@@ -1,5 +1,7 @@
 //! Keys to row ids.
 
+use std::hint::select_unpredictable;
+
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
@@ -7,11 +9,11 @@ use arrow::error::ArrowError;
 
 use super::header::{Addressing, HEADER_BYTES, Header};
 use super::key::{Keys, Packed};
-use super::{BLOCK_ROWS, holds, occupant, with_words};
+use super::{BLOCK_ROWS, bucket_slots, holds, occupant, with_words};
 use crate::Result;
 use crate::convert::convert_probe;
-use crate::gather::{BULK_ROWS, Columns};
-use crate::mapping::{CACHED_BYTES, Mapping, PREFETCH_DISTANCE, prefetch};
+use crate::gather::{BULK_ROWS, Columns, map_prefetched, pack_bits};
+use crate::mapping::{Mapping, prefetch, with_prefetch};
 
 pub(crate) struct Index {
     header: Header,
@@ -72,95 +74,105 @@ impl Index {
         if found.iter().fold(false, |outside, &occupant| outside | (occupant > table_rows)) {
             return Err(self.mapping.damaged("it names a row past the end of the table"));
         }
-        let hits = NullBuffer::new(BooleanBuffer::collect_bool(found.len(), |row| found[row] != 0));
+        let hits = NullBuffer::new(pack_bits(&found.iter().map(|&occupant| occupant != 0).collect::<Vec<_>>()));
         found.iter_mut().for_each(|occupant| *occupant = occupant.saturating_sub(1));
         Ok(UInt32Array::new(found.into(), (hits.null_count() > 0).then_some(hits)))
     }
 
     fn probe_block<const WORDS: usize>(&self, keys: &Keys, table: &Columns, found: &mut [u32]) -> Result<()> {
-        let packed = self.header.encoding.pack::<WORDS>(keys);
         let slots = &self.mapping.bytes()[HEADER_BYTES..];
         if self.header.addressing == Addressing::Direct {
-            read_direct(bytemuck::cast_slice(slots), &packed, found);
+            let slots: &[u32] = bytemuck::cast_slice(slots);
+            let read = |position: usize| slots.get(position).copied().unwrap_or(0);
+            let positions = self.header.encoding.direct_positions(keys);
+            found.copy_from_slice(&map_prefetched(
+                &positions,
+                size_of_val(slots),
+                |position| prefetch(slots, position),
+                read,
+            ));
             return Ok(());
         }
+        let Packed { keys: packed, is_possible } = self.header.encoding.pack::<WORDS>(keys);
         let (slots, _) = bytemuck::cast_slice::<u8, u64>(slots).as_chunks::<WORDS>();
-        let mut positions: Vec<usize> = packed.keys.iter().map(|key| self.header.home(key)).collect();
-        let mut pending = vec![0; keys.rows];
-        let mut count = 0;
-        for (row, &is_possible) in packed.is_possible.iter().enumerate() {
-            pending[count] = row as u32;
-            count += usize::from(is_possible);
+        // Past the last bucket counts as empty. A mask, because a branch here would be hard to predict.
+        let home = |(key, &is_possible)| self.header.home_bucket(key) as u32 | u32::from(is_possible).wrapping_sub(1);
+        let homes: Vec<u32> = packed.iter().zip(&is_possible).map(home).collect();
+        search(slots, &packed, &homes, found);
+        if self.header.encoding.fingerprint_bits.is_none() {
+            return Ok(());
         }
-        pending.truncate(count);
-        while !pending.is_empty() {
-            let unconfirmed = self.header.encoding.fingerprint_bits.map(|_| pending.clone());
-            search(slots, &packed.keys, &mut positions, &mut pending, found);
-            if let Some(unconfirmed) = unconfirmed {
-                pending = self.false_hits(unconfirmed, keys, found, table)?;
+
+        let stored = self.stored_keys(found.to_vec(), table)?;
+        for (row, found) in
+            found.iter_mut().enumerate().filter(|(row, found)| **found != 0 && !keys.equals(*row, &stored, *row))
+        {
+            // Two keys share a fingerprint, which is rare enough to settle one slot at a time.
+            *found = 0;
+            let run = slots[homes[row] as usize * bucket_slots(WORDS)..].iter().take_while(|slot| occupant(slot) != 0);
+            for candidate in run.filter(|slot| holds(slot, &packed[row])).map(occupant) {
+                if keys.equals(row, &self.stored_keys(vec![candidate], table)?, 0) {
+                    *found = candidate;
+                }
             }
         }
         Ok(())
     }
 
-    /// The rows whose fingerprint matched that of another key. Their search must go on.
-    fn false_hits(&self, mut rows: Vec<u32>, keys: &Keys, found: &[u32], table: &Columns) -> Result<Vec<u32>> {
-        rows.retain(|&row| found[row as usize] != 0);
-        let ids = self.row_ids(rows.iter().map(|&row| found[row as usize]).collect())?;
-        let gather = |&column: &usize| table.gather_within(column, &ids, i32::MAX as usize);
-        let stored = Keys::new(&self.columns().iter().map(gather).collect::<Result<Vec<_>>>()?);
-        let is_false = |&(hit, row): &(usize, u32)| !keys.equals(row as usize, &stored, hit);
-        Ok(rows.into_iter().enumerate().filter(is_false).map(|(_, row)| row).collect())
+    fn stored_keys(&self, occupants: Vec<u32>, table: &Columns) -> Result<Keys> {
+        let rows = self.row_ids(occupants)?;
+        let gather = |&column: &usize| table.gather_within(column, &rows, i32::MAX as usize);
+        Ok(Keys::new(&self.columns().iter().map(gather).collect::<Result<Vec<_>>>()?))
     }
 }
 
-fn read_direct<const WORDS: usize>(slots: &[u32], packed: &Packed<WORDS>, found: &mut [u32]) {
-    let ahead = if size_of_val(slots) > CACHED_BYTES { PREFETCH_DISTANCE } else { BLOCK_ROWS };
-    for (row, (found, (key, &is_possible))) in
-        found.iter_mut().zip(packed.keys.iter().zip(&packed.is_possible)).enumerate()
-    {
-        if let Some(later) = packed.keys.get(row + ahead) {
-            prefetch(slots, later[0] as usize);
-        }
-        *found = slots.get(key[0] as usize).map_or(0, |&occupant| occupant * u32::from(is_possible));
-    }
-}
-
-/// Advances every pending row by one slot a round, until each meets its key or an empty slot.
+/// Looks for each key in its bucket, and then for those whose bucket was full in the next one, and so on.
 ///
 /// Rounds, and not a loop for each key, leave no branch to mispredict and no read that was not prefetched.
-fn search<const WORDS: usize>(
+fn search<const WORDS: usize>(slots: &[[u64; WORDS]], keys: &[[u64; WORDS]], homes: &[u32], found: &mut [u32]) {
+    let goes_on = search_round(slots, keys, homes, found);
+    let mut rows: Vec<usize> = goes_on.set_indices().collect();
+    let mut distance = 0;
+    while !rows.is_empty() {
+        distance += 1;
+        let (keys, buckets): (Vec<_>, Vec<_>) = rows.iter().map(|&row| (keys[row], homes[row] + distance)).unzip();
+        let mut later = vec![0; rows.len()];
+        let goes_on = search_round(slots, &keys, &buckets, &mut later);
+        rows.iter().zip(later).for_each(|(&row, occupant)| found[row] = occupant);
+        rows = goes_on.set_indices().map(|turn| rows[turn]).collect();
+    }
+}
+
+/// Returns which keys were not found in a bucket that is full.
+fn search_round<const WORDS: usize>(
     slots: &[[u64; WORDS]],
     keys: &[[u64; WORDS]],
-    positions: &mut [usize],
-    pending: &mut Vec<u32>,
+    buckets: &[u32],
     found: &mut [u32],
-) {
-    let ahead = if size_of_val(slots) > CACHED_BYTES { PREFETCH_DISTANCE } else { BLOCK_ROWS };
-    let words = slots.as_flattened();
-    let hint = |position: usize| {
-        prefetch(words, position * WORDS);
+) -> BooleanBuffer {
+    let (size, words) = (bucket_slots(WORDS), slots.as_flattened());
+    let hint = |bucket: usize| {
+        prefetch(words, bucket * size * WORDS);
         if !WORDS.is_power_of_two() {
-            prefetch(words, position * WORDS + WORDS - 1);
+            prefetch(words, (bucket + 1) * size * WORDS - 1);
         }
     };
-    while !pending.is_empty() {
-        if ahead < BLOCK_ROWS {
-            pending.iter().take(ahead).for_each(|&row| hint(positions[row as usize]));
-        }
-        let mut remaining = 0;
-        for turn in 0..pending.len() {
-            if let Some(&later) = pending.get(turn + ahead) {
-                hint(positions[later as usize]);
+    let empty = [[0; WORDS]; 4];
+    let mut goes_on = vec![false; buckets.len()];
+    with_prefetch(
+        buckets,
+        size_of_val(slots),
+        |&bucket| hint(bucket as usize),
+        |burst| {
+            let results = found[burst.clone()].iter_mut().zip(&mut goes_on[burst.clone()]);
+            for ((&bucket, key), (found, goes_on)) in buckets[burst.clone()].iter().zip(&keys[burst]).zip(results) {
+                let bucket = slots.get(bucket as usize * size..(bucket as usize + 1) * size).unwrap_or(&empty[..size]);
+                // Empty slots come last, and hold the zero key, so the first match must win.
+                let hit =
+                    bucket.iter().rfold(0, |later, slot| select_unpredictable(holds(slot, key), occupant(slot), later));
+                (*found, *goes_on) = (hit, (hit == 0) & (occupant(&bucket[size - 1]) != 0));
             }
-            let row = pending[turn] as usize;
-            let slot = slots.get(positions[row]).unwrap_or(&[0; WORDS]);
-            let is_hit = holds(slot, &keys[row]);
-            found[row] = occupant(slot) * u32::from(is_hit);
-            positions[row] += 1;
-            pending[remaining] = row as u32;
-            remaining += usize::from(!is_hit & (occupant(slot) != 0));
-        }
-        pending.truncate(remaining);
-    }
+        },
+    );
+    pack_bits(&goes_on)
 }

@@ -22,6 +22,9 @@ use crate::sql::{FILE_SHIFT, Query};
 use crate::widening::with_widening;
 use crate::{Format, Output, Pipeline, Progress, Result, StageReport};
 
+/// Below this, building dictionaries of whole tables would cost more than it saves.
+const SMALL_JOB_BYTES: u64 = 1 << 20;
+
 pub enum Destination<'a> {
     Folder {
         path: PathBuf,
@@ -119,7 +122,8 @@ impl Job<'_> {
         self.progress.begin("enriching", source.bytes());
         let mut report = match plan {
             Plan::Program { program, columns } => {
-                let shared = encoding.takes_dictionaries().then(|| program.with_dictionaries()).transpose()?;
+                let repays_dictionaries = encoding.takes_dictionaries() && source.bytes() > SMALL_JOB_BYTES;
+                let shared = repays_dictionaries.then(|| program.with_dictionaries()).transpose()?;
                 let mut append = |file, chunk| writer.append(file, chunk);
                 let (running, mut counts) = (shared.as_ref().unwrap_or(program), Counts::default());
                 self.events(source)

@@ -60,8 +60,8 @@ impl Program {
         self.outputs.iter().position(|output| output == slot)
     }
 
-    /// The same program, giving the text of small tables as dictionaries whose keys are the row ids.
-    /// That copies nothing, and spares a Parquet writer from hashing each value.
+    /// The same program, giving the text of small tables as dictionaries.
+    /// That copies no text, and spares a Parquet writer from hashing each value.
     pub(crate) fn with_dictionaries(&self) -> Result<Self> {
         let mut program = self.clone();
         let mut fields = self.schema.fields().to_vec();

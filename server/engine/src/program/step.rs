@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::compute::FilterBuilder;
-use arrow::datatypes::{DataType, SchemaRef, UInt32Type};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{FilterBuilder, cast, take};
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
 use refmap_store::Table;
 
@@ -42,7 +42,7 @@ pub(super) enum Op {
     Probe(Arc<Table>),
     /// Row ids to the values of a column.
     Gather(Arc<Table>, usize),
-    /// Row ids to a dictionary over these values.
+    /// Row ids to a dictionary array, given the whole column as one.
     Share(ArrayRef),
     Evaluate(Arc<dyn PhysicalExpr>, SchemaRef),
     /// Counts the row ids that are not null as the stage's matches.
@@ -65,8 +65,9 @@ impl Op {
         match table.gather(*column, &UInt32Array::from_iter_values(0..table.num_rows() as u32)) {
             Err(refmap_store::Error::GatherTooLarge { .. }) => Ok(None),
             values => {
-                *self = Self::Share(values?);
-                Ok(Some(DataType::Dictionary(DataType::UInt32.into(), DataType::Utf8.into())))
+                let data_type = DataType::Dictionary(DataType::UInt32.into(), DataType::Utf8.into());
+                *self = Self::Share(cast(&values?, &data_type)?);
+                Ok(Some(data_type))
             }
         }
     }
@@ -79,10 +80,7 @@ impl Step {
         frame.slots[self.output.0] = match &self.op {
             Op::Probe(table) => Some(Arc::new(table.probe(&inputs)?)),
             Op::Gather(table, column) => Some(table.gather(*column, inputs[0].as_primitive())?),
-            Op::Share(values) => Some(Arc::new(DictionaryArray::<UInt32Type>::try_new(
-                inputs[0].as_primitive().clone(),
-                values.clone(),
-            )?)),
+            Op::Share(column) => Some(take(column, &inputs[0], None)?),
             Op::Evaluate(expression, schema) => {
                 let options = RecordBatchOptions::new().with_row_count(Some(rows)).with_match_field_names(false);
                 let batch = RecordBatch::try_new_with_options(schema.clone(), inputs.clone(), &options)?;

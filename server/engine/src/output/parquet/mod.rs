@@ -1,37 +1,55 @@
 //! Parquet, encoded a row group at a time, with each column's encoding chosen from its first values.
 
+mod page;
+mod text;
+mod values;
+
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::{Compression, Encoding};
+use parquet::column::writer::ColumnCloseResult;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{ColumnPath, TypePtr};
+use parquet::schema::types::{ColumnPath, SchemaDescriptor};
 use refmap_ingest::{BATCH_ROWS, conform, plain_type};
 
+use self::text::TextWriter;
 use crate::{Error, Result};
 
 const MAX_ROW_GROUP_BYTES: usize = 64 << 20;
 const MAX_ROW_GROUP_ROWS: usize = 1 << 18;
 const SAMPLE_ROWS: usize = 1024;
 
-pub(crate) struct RowGroup(Vec<ArrowColumnChunk>);
+pub(crate) struct RowGroup(Vec<LeafChunk>);
+
+enum LeafChunk {
+    Text(Bytes, ColumnCloseResult),
+    Other(ArrowColumnChunk),
+}
+
+enum LeafWriter {
+    Text(Box<TextWriter>),
+    Other(Box<ArrowColumnWriter>),
+}
 
 pub(super) struct ParquetEncoding {
     /// As readers will see it.
     schema: SchemaRef,
-    root: TypePtr,
+    leaves: SchemaDescriptor,
     properties: Arc<WriterProperties>,
 }
 
 fn base_properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
+        .set_offset_index_disabled(true)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_write_batch_size(BATCH_ROWS)
 }
@@ -66,26 +84,34 @@ impl ParquetEncoding {
         }
         let mut properties = base_properties().build();
         add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
-        let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
-        Ok(Self { schema, root, properties: Arc::new(properties) })
+        let leaves = ArrowSchemaConverter::new().convert(&schema)?;
+        Ok(Self { schema, leaves, properties: Arc::new(properties) })
     }
 
-    fn column_writers(&self, sample: &[ArrayRef]) -> Result<Vec<ArrowColumnWriter>> {
+    fn leaf_writers(&self, sample: &[ArrayRef]) -> Result<Vec<LeafWriter>> {
+        let is_distinct: Vec<bool> = sample.iter().map(is_mostly_distinct).collect();
         let mut properties = base_properties();
-        for (field, array) in self.schema.fields().iter().zip(sample) {
+        for (field, _) in self.schema.fields().iter().zip(&is_distinct).filter(|(_, is_distinct)| **is_distinct) {
             let path = ColumnPath::new(vec![field.name().clone()]);
-            if is_mostly_distinct(array) {
-                properties = properties.set_column_dictionary_enabled(path.clone(), false);
-                if field.data_type().is_floating() {
-                    properties = properties.set_column_compression(path, Compression::UNCOMPRESSED);
-                } else if matches!(field.data_type().primitive_width(), Some(4 | 8)) {
-                    properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
-                }
+            properties = properties.set_column_dictionary_enabled(path.clone(), false);
+            if !field.data_type().is_floating() && matches!(field.data_type().primitive_width(), Some(4 | 8)) {
+                properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
             }
         }
         // The factory takes its properties from a file writer, which here writes nothing.
-        let holder = SerializedFileWriter::new(io::sink(), self.root.clone(), Arc::new(properties.build()))?;
-        Ok(ArrowRowGroupWriterFactory::try_new(&holder, self.schema.clone())?.create_column_writers(0)?)
+        let holder =
+            SerializedFileWriter::new(io::sink(), self.leaves.root_schema_ptr(), Arc::new(properties.build()))?;
+        let writers = ArrowRowGroupWriterFactory::try_new(&holder, self.schema.clone())?.create_column_writers(0)?;
+        let choose = |(leaf, writer)| {
+            let column = self.leaves.get_column_root_idx(leaf);
+            match self.schema.field(column).data_type() {
+                DataType::Utf8 => {
+                    LeafWriter::Text(TextWriter::new(self.leaves.column(leaf), is_distinct[column]).into())
+                }
+                _ => LeafWriter::Other(Box::new(writer)),
+            }
+        };
+        Ok(writers.into_iter().enumerate().map(choose).collect())
     }
 }
 
@@ -99,13 +125,14 @@ fn is_mostly_distinct(array: &ArrayRef) -> bool {
         other => other.primitive_width().map(|width| &data.buffers()[0][(data.offset() + row) * width..][..width]),
     };
     let present = sample.len() - sample.null_count();
-    let distinct: HashSet<&[u8]> = (0..sample.len()).filter(|&row| sample.is_valid(row)).filter_map(value).collect();
+    let distinct: HashSet<&[u8], foldhash::fast::RandomState> =
+        (0..sample.len()).filter(|&row| sample.is_valid(row)).filter_map(value).collect();
     distinct.len() * 100 > present * 99
 }
 
 pub(super) struct RowGroupEncoder<'a> {
     encoding: &'a ParquetEncoding,
-    writers: Vec<ArrowColumnWriter>,
+    writers: Vec<LeafWriter>,
     rows: usize,
 }
 
@@ -118,22 +145,30 @@ impl<'a> RowGroupEncoder<'a> {
     pub fn write(&mut self, batch: &RecordBatch) -> Result<Option<RowGroup>> {
         let fields = self.encoding.schema.fields();
         let portable = |(field, array): (&Arc<Field>, &ArrayRef)| match array.data_type() {
-            DataType::Dictionary(_, values) if **values == DataType::Utf8 => Ok(array.clone()),
+            DataType::Dictionary(keys, values) if (&**keys, &**values) == (&DataType::UInt32, &DataType::Utf8) => {
+                Ok(array.clone())
+            }
             _ => conform(array, field.data_type()),
         };
         let columns = fields.iter().zip(batch.columns()).map(portable).collect::<Result<Vec<_>, _>>()?;
         if self.rows == 0 {
-            self.writers = self.encoding.column_writers(&columns)?;
+            self.writers = self.encoding.leaf_writers(&columns)?;
         }
-        let mut writers = self.writers.iter_mut();
-        for (field, column) in fields.iter().zip(&columns) {
-            compute_leaves(field, column)?
-                .iter()
-                .zip(&mut writers)
-                .try_for_each(|(leaf, writer)| writer.write(leaf))?;
+        let (mut leaves, mut bytes) = (Vec::new().into_iter(), 0);
+        for (leaf, writer) in self.writers.iter_mut().enumerate() {
+            let column = self.encoding.leaves.get_column_root_idx(leaf);
+            bytes += match writer {
+                LeafWriter::Text(writer) => writer.write(&columns[column]).map(|()| writer.memory_size())?,
+                LeafWriter::Other(writer) => {
+                    if leaves.len() == 0 {
+                        leaves = compute_leaves(&fields[column], &columns[column])?.into_iter();
+                    }
+                    writer.write(&leaves.next().expect("a column has an array for each of its leaves"))?;
+                    writer.memory_size()
+                }
+            };
         }
         self.rows += batch.num_rows();
-        let bytes: usize = self.writers.iter().map(ArrowColumnWriter::memory_size).sum();
         if bytes >= MAX_ROW_GROUP_BYTES || self.rows >= MAX_ROW_GROUP_ROWS { self.flush() } else { Ok(None) }
     }
 
@@ -141,7 +176,11 @@ impl<'a> RowGroupEncoder<'a> {
         if std::mem::take(&mut self.rows) == 0 {
             return Ok(None);
         }
-        Ok(Some(RowGroup(self.writers.drain(..).map(ArrowColumnWriter::close).collect::<Result<_, _>>()?)))
+        let close = |writer| match writer {
+            LeafWriter::Text(writer) => writer.close().map(|(bytes, description)| LeafChunk::Text(bytes, description)),
+            LeafWriter::Other(writer) => Ok(LeafChunk::Other(writer.close()?)),
+        };
+        Ok(Some(RowGroup(self.writers.drain(..).map(close).collect::<Result<_>>()?)))
     }
 }
 
@@ -149,12 +188,15 @@ pub(crate) struct ParquetFile<W: Write>(SerializedFileWriter<W>);
 
 impl<W: Write + Send> ParquetFile<W> {
     pub(super) fn new(writer: W, encoding: &ParquetEncoding) -> Result<Self> {
-        Ok(Self(SerializedFileWriter::new(writer, encoding.root.clone(), encoding.properties.clone())?))
+        Ok(Self(SerializedFileWriter::new(writer, encoding.leaves.root_schema_ptr(), encoding.properties.clone())?))
     }
 
     pub fn append(&mut self, RowGroup(columns): RowGroup) -> Result<()> {
         let mut row_group = self.0.next_row_group()?;
-        columns.into_iter().try_for_each(|column| column.append_to_row_group(&mut row_group))?;
+        columns.into_iter().try_for_each(|column| match column {
+            LeafChunk::Text(bytes, description) => row_group.append_column(&bytes, description),
+            LeafChunk::Other(chunk) => chunk.append_to_row_group(&mut row_group),
+        })?;
         row_group.close()?;
         Ok(())
     }

@@ -1,0 +1,71 @@
+import csv
+import io
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "release" / "refmap"
+
+
+class Project:
+    """A folder with its own store, in which the real binary runs."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.store = folder / "store"
+        self.env = {**os.environ, "REFMAP_STORE": str(self.store)}
+
+    def write(self, name, content, **parquet_options):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, dict | pa.Table):
+            pq.write_table(pa.table(content), path, **parquet_options)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def start(self, *arguments, **options):
+        return subprocess.Popen([BINARY, *map(str, arguments)], cwd=self.folder, env=self.env, **options)
+
+    def run(self, *arguments, status=0, stdin=b""):
+        command = [BINARY, *map(str, arguments)]
+        done = subprocess.run(command, cwd=self.folder, env=self.env, input=stdin, capture_output=True, timeout=120)
+        done.log = done.stderr.decode()
+        assert "internal error" not in done.log, done.log
+        assert status is None or done.returncode == status, done.log
+        return done
+
+    def fails(self, *arguments, status=1):
+        return self.run(*arguments, status=status).log
+
+    def table(self, *arguments, **options):
+        return pa.ipc.open_stream(self.run(*arguments, "--format", "arrow", **options).stdout).read_all()
+
+    def rows(self, *arguments, **options):
+        columns = self.table(*arguments, **options).columns
+        return list(zip(*(column.to_pylist() for column in columns), strict=True))
+
+    def csv(self, *arguments, **options):
+        return list(csv.reader(io.StringIO(self.run(*arguments, **options).stdout.decode(), newline="")))
+
+    def load(self, name, content, *arguments, suffix=None):
+        suffix = suffix or ("csv" if isinstance(content, str | bytes) else "parquet")
+        return self.run("load", name, self.write(f"{name}.{suffix}", content), *arguments)
+
+    def read(self, content, *arguments, name="data.csv"):
+        """The file as refmap reads it, through a pipeline with no stages."""
+        return self.table("enrich", self.write("copy.toml", ""), self.write(name, content), *arguments)
+
+    def versions(self):
+        return {table["name"]: table["version"] for table in json.loads(self.run("status", "--json").stdout)["tables"]}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)

@@ -1,0 +1,153 @@
+import datetime as dt
+import json
+import os
+import pty
+import random
+import subprocess
+import time
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.json
+import pyarrow.parquet as pq
+import pytest
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@pytest.fixture
+def copy(project):
+    """Runs a pipeline with no stages into `out`."""
+    project.write("p.toml", "")
+    return lambda *arguments, status=0: project.run("enrich", "p.toml", *arguments, "--out", "out", status=status).log
+
+
+def test_text_of_every_shape_survives_parquet_in_every_reader(project):
+    rng, rows = random.Random(1), 300_000
+    words = ["", "a", "a\0", "é☃", "fifteen bytes..", "sixteen bytes...", "x" * 47, "y" * 49, None]
+    columns = {
+        "few": rng.choices(words, k=rows),
+        "distinct": [f"same long prefix {rng.random()}" if n % 7 else None for n in range(rows)],
+        "turns_distinct": [f"{n:020}" if n > 2000 else "early" for n in range(rows)],
+        "late": [None] * (rows - 1) + ["z" * 1000],
+        "constant": ["k"] * rows,
+        "nested": [[str(n % 3)] for n in range(rows)],
+        "k": [rng.randrange(5200) for _ in range(rows)],
+    }
+    labels = [None if n % 11 == 0 else f"label {n % 3000}" for n in range(5000)]
+    project.load("t", {"k": range(5000), "label": labels}, "--key", "k")
+    project.run("enrich", project.write("p.toml", 'stage = [{ lookup = "t" }]'), project.write("e.parquet", columns), "--out", "out")
+    expected = pa.table({**columns, "label": [labels[k] if k < 5000 else None for k in columns["k"]]})
+
+    path = project.folder / "out/e.parquet"
+    assert pq.read_table(path.parent) == expected
+    assert duckdb.sql(f"FROM '{path.parent}/*.parquet'").to_arrow_table().cast(expected.schema) == expected
+    assert pl.read_parquet(path.parent / "*.parquet").equals(pl.from_arrow(expected))
+    assert project.table("enrich", project.write("p.toml", ""), path) == expected
+
+    file = pq.ParquetFile(path)
+    assert file.num_row_groups > 1
+    for group in range(file.num_row_groups):
+        for position in (0, 1, 2, 4, 6, 7):
+            values, chunk = file.read_row_group(group).column(position), file.metadata.row_group(group).column(position)
+            bounds = pc.min_max(values).as_py()
+            assert (chunk.statistics.min, chunk.statistics.max) == (bounds["min"], bounds["max"])
+            assert chunk.statistics.null_count == values.null_count
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "arrow", "parquet"])
+def test_each_format_holds_every_row_in_order(project, copy, kind):
+    table = pa.table({"n": range(300_000), "text": ['a,"b"\n', "é"] * 150_000})
+    copy(project.write("e.parquet", table), "--format", kind, "--threads", 4)
+    read = {
+        "csv": lambda path: pa.csv.read_csv(path, parse_options=pa.csv.ParseOptions(newlines_in_values=True)),
+        "jsonl": pa.json.read_json,
+        "arrow": lambda path: pa.ipc.open_file(path).read_all(),
+        "parquet": pq.read_table,
+    }
+    assert read[kind](project.folder / f"out/e.{kind}") == table
+
+
+def test_seconds_stay_timestamps_in_parquet_and_nested_values_are_json_in_csv(project, copy):
+    moment = dt.datetime(2027, 1, 2, 3, 4, 5)
+    table = pa.table({"at": pa.array([moment], pa.timestamp("s")), "tags": [["a", None]]})
+    with pa.ipc.new_file(project.folder / "e.arrow", table.schema) as writer:
+        writer.write_table(table)
+    copy("e.arrow")
+    assert duckdb.sql(f"SELECT \"at\" FROM '{project.folder}/out/e.parquet'").fetchall() == [(moment,)]
+    assert project.csv("enrich", "p.toml", "e.arrow")[1] == ["2027-01-02T03:04:05", '["a",null]']
+
+
+def test_inputs_with_one_name_get_different_outputs(project, copy):
+    inputs = ["x/e.csv", "y/e.csv", "y/e.jsonl", "_hidden.csv", "day.1.csv", "day.2.csv"]
+    for number, name in enumerate(inputs):
+        project.write(name, json.dumps({"n": number}) if name.endswith("jsonl") else f"n\n{number}\n")
+    copy(*inputs)
+    assert sorted(pq.read_table(project.folder / "out")["n"].to_pylist()) == list(range(len(inputs)))
+    assert {"day.1.parquet", "x-e.parquet", "_SUCCESS"} < set(names(project.folder / "out"))
+
+
+def test_many_tiny_files(project, copy):
+    for number in range(1500):
+        project.write(f"in/{number}.csv", f"n\n{number}\n")
+    copy("in")
+    rows = duckdb.sql(f"SELECT n, parse_filename(filename, true)::INT FROM '{project.folder}/out/*.parquet' ORDER BY n")
+    assert rows.fetchall() == [(number, number) for number in range(1500)]
+
+
+def test_results_are_never_mixed_with_an_earlier_jobs_or_with_other_data(project, copy):
+    for name in "ab":
+        project.write(f"{name}.parquet", {"n": [1]})
+    project.write("out/notes.md", "mine")
+    copy("*.parquet")
+    copy("**/*.parquet")
+    assert "b.parquet from an earlier job" in copy("a.parquet", status=1)
+    copy("a.parquet", "--overwrite")
+    assert names(project.folder / "out") == ["_SUCCESS", "_job.json", "a.parquet", "notes.md"]
+    project.write("out/b.parquet", "not refmap's")
+    assert "which refmap did not write" in copy("*.parquet", "--overwrite", status=1)
+    assert "which refmap did not write" in project.fails("enrich", "p.toml", "a.parquet", "--out", ".")
+
+
+def test_a_failed_or_killed_job_leaves_no_output_file(project, copy):
+    project.write("in/a.csv", "n,m\n1,2\n")
+    project.write("in/b.csv", "n,m\n" + "1,2\n" * 3_000_000 + "3\n")
+    assert "in/b.csv, line 3000002" in copy("in", status=1)
+    assert names(project.folder / "out") == []
+
+    project.write("in/b.csv", "n,m\n" + "1,2\n" * 10_000_000)
+    job = project.start("enrich", "p.toml", "in", "--out", "out")
+    while not names(project.folder / "out") and job.poll() is None:
+        time.sleep(0.001)
+    job.kill()
+    job.wait()
+    assert not list(project.folder.glob("out/*.parquet"))
+    copy("in")
+    assert names(project.folder / "out") == ["_SUCCESS", "_job.json", "a.parquet", "b.parquet"]
+
+
+def test_a_closed_pipe_is_not_an_error(project):
+    project.write("e.parquet", {"n": range(2_000_000)})
+    job = project.start("enrich", project.write("p.toml", ""), "e.parquet", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    assert job.stdout.readline() == b"n\n"
+    job.stdout.close()
+    assert (job.stderr.read(), job.wait()) == (b"", 0)
+
+
+def test_a_terminal_gets_progress_and_a_short_table_with_no_escapes_from_the_data(project):
+    project.write("e.parquet", {"text": pa.repeat("\x1b]0;title\x07", 3_000_000)})
+    project.env["TERM"] = "xterm"
+    ours, theirs = pty.openpty()
+    job = project.start("enrich", project.write("p.toml", ""), "e.parquet", stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    screen = b""
+    while b"Wrote" not in screen:
+        screen += os.read(ours, 65536)
+    assert job.wait() == 0
+    assert b"enriching" in screen and b"left" in screen and b"and 2,999,900 more rows" in screen
+    assert b"\x1b]0;" not in screen
