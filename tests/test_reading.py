@@ -29,6 +29,7 @@ SPELLINGS = {
     "padded title": "Price list,,\n,,\n" + CLEAN,
     "comments": "# exported, today\n# by a tool\n" + CLEAN,
     "padded header": CLEAN.replace("id,name", " id , name "),
+    "space after separator": CLEAN.replace(",", ", ").replace("Tea", '"Tea"'),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "null word": CLEAN.replace("Tea,", "Tea,N/A"),
     "gzip members": gzip.compress(CLEAN[:20].encode()) + gzip.compress(CLEAN[20:].encode()),
@@ -72,6 +73,11 @@ def test_codes_and_null_words_stay_text(project):
 def test_a_key_of_decimals_is_text_and_other_decimals_are_floats(project):
     project.load("t", "code,dose\n250.10,1E5\n250.1,0.5\n", "--key", "code")
     assert project.rows("sql", "SELECT * FROM t") == [("250.10", 1e5), ("250.1", 0.5)]
+
+
+def test_a_point_that_may_separate_thousands_is_not_taken_for_a_decimal_point(project):
+    table = project.read("qty;rate\n1.200;1.200\n3;0.5\n")
+    assert table.to_pydict() == {"qty": ["1.200", "3"], "rate": [1.2, 0.5]}
 
 
 def test_long_integers_never_pass_through_a_float(project):

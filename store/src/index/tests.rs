@@ -190,6 +190,12 @@ fn keys_pack_and_hash_as_the_format_says() {
         (packed, encoding.hash(&packed))
     }
     assert_eq!(encode(vec![create_array!(Int64, [1_000_000_000_000, -5])]), ([0xe8d4a51005, 0x0], 0x44f1a16e1beea622));
-    assert_eq!(encode(vec![create_array!(Int32, [7, 2]), create_array!(Utf8, ["Zürich-Nord", "Bern"])]), ([0x6b431b4b95e61ad5, 0x4323937a71, 0x0], 0xd5f5575c143ceba9));
-    assert_eq!(encode(vec![create_array!(Utf8, ["123e4567-e89b-12d3-a456-426614174000"])]), ([0xb1695a92ce4b88ba, 0x0], 0x93bbeb52a19ac91e));
+    assert_eq!(
+        encode(vec![create_array!(Int32, [7, 2]), create_array!(Utf8, ["Zürich-Nord", "Bern"])]),
+        ([0x6b431b4b95e61ad5, 0x4323937a71, 0x0], 0xd5f5575c143ceba9)
+    );
+    assert_eq!(
+        encode(vec![create_array!(Utf8, ["123e4567-e89b-12d3-a456-426614174000"])]),
+        ([0xb1695a92ce4b88ba, 0x0], 0x93bbeb52a19ac91e)
+    );
 }

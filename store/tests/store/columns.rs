@@ -29,7 +29,8 @@ fn every_type() -> Vec<(ArrayRef, ArrayRef)> {
             if n % 3 == 0 { union.append::<Int32Type>("a", n) } else { union.append::<Float64Type>("b", 0.5) }.unwrap();
         }
     }
-    let primitives = ["Boolean", "Int8", "UInt16", "Float16", "Float64", "Date32", "Decimal128(20, 2)", "Decimal256(50, 2)"];
+    let primitives =
+        ["Boolean", "Int8", "UInt16", "Float16", "Float64", "Date32", "Decimal128(20, 2)", "Decimal256(50, 2)"];
     let mut kept: Vec<ArrayRef> = primitives.map(|data_type| to(&numbers, data_type)).into();
     kept.extend([
         to(&text, "Binary"),
@@ -41,7 +42,10 @@ fn every_type() -> Vec<(ArrayRef, ArrayRef)> {
         Arc::new(maps.finish()),
     ]);
     kept.extend(unions.map(|union| Arc::new(union.build().unwrap()) as ArrayRef));
-    let run_ends = DataType::RunEndEncoded(Field::new("run_ends", DataType::Int32, false).into(), Field::new("values", DataType::Utf8, true).into());
+    let run_ends = DataType::RunEndEncoded(
+        Field::new("run_ends", DataType::Int32, false).into(),
+        Field::new("values", DataType::Utf8, true).into(),
+    );
     let mut columns: Vec<_> = kept.into_iter().map(|array| (array.clone(), array)).collect();
     columns.extend(["Utf8View", "LargeUtf8", "Dictionary(Int8, Utf8)"].map(|layout| (to(&text, layout), text.clone())));
     columns.push((cast(&text, &run_ends).unwrap(), text.clone()));
@@ -60,7 +64,8 @@ fn any_type_is_stored_as_one_valid_batch_and_gathered() {
         let slices = cuts.map(|(start, rows)| expected.slice(start, rows));
         let expected = concat(&slices.iter().map(AsRef::as_ref).collect::<Vec<_>>()).unwrap();
 
-        let read: Vec<_> = FileReader::try_new(File::open(table.path()).unwrap(), None).unwrap().map(Result::unwrap).collect();
+        let read: Vec<_> =
+            FileReader::try_new(File::open(table.path()).unwrap(), None).unwrap().map(Result::unwrap).collect();
         assert_eq!(read.len(), 1);
         assert_eq!(read[0].column(0), &expected, "{}", given.data_type());
         let rows = UInt32Array::from(vec![Some(27), None, Some(0), Some(6), Some(6)]);
@@ -72,7 +77,8 @@ fn any_type_is_stored_as_one_valid_batch_and_gathered() {
 fn text_past_two_gibibytes_is_stored_whole_and_gathered_in_parts() {
     let (_folder, store) = new_store();
     let filler = "x".repeat(1 << 20);
-    let block = RecordBatch::try_from_iter([("text", Arc::new(StringArray::from(vec![&*filler; 8])) as ArrayRef)]).unwrap();
+    let block =
+        RecordBatch::try_from_iter([("text", Arc::new(StringArray::from(vec![&*filler; 8])) as ArrayRef)]).unwrap();
     let mut batches = vec![block; 257];
     batches.push(RecordBatch::try_from_iter([("text", create_array!(Utf8, ["last"]) as ArrayRef)]).unwrap());
     let table = load(&store, &batches, &[]);

@@ -26,7 +26,10 @@ fn a_number_that_does_not_fit_misses_and_is_never_wrapped_or_rounded() {
     let unsigned = create_array!(UInt64, [1 << 60, (1 << 60) + 1, u64::MAX]);
     assert_eq!(probe(unsigned, create_array!(Int64, [(1 << 60) + 1, -1])).unwrap(), [Some(1), None]);
     assert_eq!(probe(create_array!(Int32, [5]), create_array!(Int64, [(1 << 32) + 5, 5])).unwrap(), [None, Some(0)]);
-    assert_eq!(probe(create_array!(Int64, [5]), create_array!(Int64, [(1 << 32) + 5, i64::MIN])).unwrap(), [None, None]);
+    assert_eq!(
+        probe(create_array!(Int64, [5]), create_array!(Int64, [(1 << 32) + 5, i64::MIN])).unwrap(),
+        [None, None]
+    );
     assert_eq!(probe(decimals(vec![250], 2), decimals(vec![2500, 2504], 3)).unwrap(), [Some(0), None]);
     let floats = create_array!(Float64, [-0.0, 2.0, 2.5, f64::NAN, 1e300]);
     assert_eq!(probe(create_array!(Int64, [0, 2]), floats).unwrap(), [Some(0), Some(1), None, None, None]);
@@ -36,11 +39,18 @@ fn a_number_that_does_not_fit_misses_and_is_never_wrapped_or_rounded() {
 fn text_probes_other_keys_by_its_value() {
     let text = create_array!(Utf8, ["01001", "1001.0", "1001.5", "1001x", "", "1.001e3"]);
     assert_eq!(probe(create_array!(Int64, [1001]), text).unwrap(), [Some(0), Some(0), None, None, None, None]);
-    assert_eq!(probe(decimals(vec![-250], 2), create_array!(Utf8, ["-2.500", "-2.504", "2.5"])).unwrap(), [Some(0), None, None]);
+    assert_eq!(
+        probe(decimals(vec![-250], 2), create_array!(Utf8, ["-2.500", "-2.504", "2.5"])).unwrap(),
+        [Some(0), None, None]
+    );
     let days = create_array!(Utf8, ["9999-12-31", "9999-12-31 00:00:01", "9999-12-31T00:00:00Z"]);
     assert_eq!(probe(typed(&["9999-12-31"], "Date32"), days).unwrap(), [Some(0), None, None]);
-    let instants = create_array!(Utf8, ["2024-01-01T10:00:00+01:00", "2024-01-01T09:00:00", "2024-01-01T09:00:00.0000001Z"]);
-    assert_eq!(probe(typed(&["2024-01-01T09:00:00Z"], "Timestamp(ms, \"UTC\")"), instants).unwrap(), [Some(0), None, None]);
+    let instants =
+        create_array!(Utf8, ["2024-01-01T10:00:00+01:00", "2024-01-01T09:00:00", "2024-01-01T09:00:00.0000001Z"]);
+    assert_eq!(
+        probe(typed(&["2024-01-01T09:00:00Z"], "Timestamp(ms, \"UTC\")"), instants).unwrap(),
+        [Some(0), None, None]
+    );
 }
 
 #[test]
@@ -53,7 +63,9 @@ fn instants_match_across_units_and_zones() {
 #[test]
 fn every_text_layout_probes_alike() {
     let text = StringArray::from(vec![Some("b"), None, Some("a"), Some("b"), Some("c")]);
-    for layout in [DataType::LargeUtf8, DataType::Utf8View, DataType::Dictionary(DataType::Int8.into(), DataType::Utf8.into())] {
+    for layout in
+        [DataType::LargeUtf8, DataType::Utf8View, DataType::Dictionary(DataType::Int8.into(), DataType::Utf8.into())]
+    {
         let found = probe(create_array!(Utf8, ["a", "b"]), cast(&text, &layout).unwrap()).unwrap();
         assert_eq!(found, [Some(1), None, Some(0), Some(1), None], "{layout}");
     }

@@ -18,7 +18,8 @@ fn generation_of(snapshot: &Snapshot, name: &str) -> i64 {
 #[test]
 fn tables_published_together_change_together_while_old_ones_are_collected() {
     let (_folder, store) = new_store();
-    let publish = |number| store.publish(vec![generation(&store, "a", number), generation(&store, "b", number)]).unwrap();
+    let publish =
+        |number| store.publish(vec![generation(&store, "a", number), generation(&store, "b", number)]).unwrap();
     publish(0);
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {

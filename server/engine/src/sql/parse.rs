@@ -99,6 +99,7 @@ pub(super) fn to_logical_plan(
     events: Option<&Events>,
     use_indexes: bool,
 ) -> Result<LogicalPlan> {
+    let _ = VisitMut::visit(&mut statement, &mut SubqueryNamer(0));
     let catalog = state.schema_for_ref(EVENTS)?;
     for name in resolve_tables(&mut statement, snapshot, events.is_some())? {
         match events.filter(|_| name == EVENTS) {
@@ -122,6 +123,22 @@ pub(super) fn to_logical_plan(
             }
             Err(_) => {}
         }
+    }
+}
+
+/// Names each subquery in a FROM that has no name. DataFusion could not join it to a table with a like column.
+struct SubqueryNamer(usize);
+
+impl ast::VisitorMut for SubqueryNamer {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, factor: &mut ast::TableFactor) -> ControlFlow<()> {
+        if let ast::TableFactor::Derived { alias: alias @ None, .. } = factor {
+            self.0 += 1;
+            let name = Ident::new(format!("subquery{}", self.0));
+            *alias = Some(ast::TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+        }
+        ControlFlow::Continue(())
     }
 }
 

@@ -48,10 +48,20 @@ impl<'a> CsvBlock<'a> {
         Ok(self.records.all().iter().map(|row| row.start).collect())
     }
 
+    #[inline]
+    fn field(&self, row: Record, column: usize) -> &[u8] {
+        match self.records.field(row, column) {
+            [b' ', b'"', quoted @ .., b'"'] if self.layout.is_spaced => quoted,
+            [b' ', rest @ ..] if self.layout.is_spaced => rest,
+            field => field,
+        }
+    }
+
     fn cells(&self, column: usize) -> impl Iterator<Item = Cell<'_>> {
-        self.records.all().iter().map(move |&row| match self.records.field(row, column) {
+        self.records.all().iter().map(move |&row| match self.field(row, column) {
             [] => Cell::Missing,
             field if self.settings.nulls.iter().any(|null| null.as_bytes() == field) => Cell::Missing,
+            field if self.layout.delimiter == b';' => Cell::ContinentalField(field),
             field => Cell::Field(field),
         })
     }

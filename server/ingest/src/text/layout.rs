@@ -18,6 +18,8 @@ pub(crate) struct Layout {
     /// The offset of the first data row.
     pub data_start: usize,
     pub titles: usize,
+    /// Whether a space follows each separator, as in `id, name`.
+    pub is_spaced: bool,
 }
 
 /// None if `head` holds too little of the file to tell.
@@ -44,7 +46,15 @@ pub(super) fn detect(head: &[u8], is_whole: bool, settings: &ReadSettings) -> Re
             let problem = "this is not text\nhint: if it is UTF-16 with no byte order mark, set `encoding` to utf-16le";
             return Err(Fault(0, problem.into()));
         }
-        let names = trial.text.fields(first).map(|name| String::from_utf8_lossy(name).trim().to_owned());
+        let later_names = || trial.text.fields(first).skip(1).filter(|name| !name.is_empty());
+        layout.is_spaced = later_names().next().is_some() && later_names().all(|name| name.starts_with(b" "));
+        let names = trial.text.fields(first).map(|name| {
+            let name = match name {
+                [b' ', b'"', quoted @ .., b'"'] => quoted,
+                _ => name,
+            };
+            String::from_utf8_lossy(name).trim().to_owned()
+        });
         layout.names = names.enumerate().map(|(at, name)| if name.is_empty() { unnamed(at) } else { name }).collect();
         (layout.required, layout.data_start) = (trial.filled_width(first), first.end);
     } else if let Some(names) = &settings.columns {

@@ -148,13 +148,12 @@ impl TextFile {
         let mut reader = BlockReader::open(file, compression, encoding)?;
         let syntax = Syntax::detect(&mut reader, file, settings)?;
         let mut rows = Shape::default();
-        if let Syntax::Delimited(layout) = &syntax {
-            if let Some(name) =
+        if let Syntax::Delimited(layout) = &syntax
+            && let Some(name) =
                 layout.names.iter().find(|&name| rows.fields.insert(name.clone(), Shape::default()).is_some())
-            {
-                let hint = "hint: rename one of them in the file";
-                return Err(file.unreadable(format!("two columns are named `{name}`\n{hint}")));
-            }
+        {
+            let hint = "hint: rename one of them in the file";
+            return Err(file.unreadable(format!("two columns are named `{name}`\n{hint}")));
         }
         reader.skip(syntax.data_start())?;
         let sample = reader.next(&syntax, sample_bytes)?;

@@ -82,6 +82,8 @@ pub(crate) enum Cell<'a> {
     Missing,
     /// A field of a delimited file, where quotes say nothing about type.
     Field(&'a [u8]),
+    /// A field of a file separated by semicolons, where `1.200` often means twelve hundred.
+    ContinentalField(&'a [u8]),
     /// A JSON string, which is never a number or a boolean.
     String(&'a [u8]),
     /// A JSON number or boolean, which is never a code.
@@ -92,7 +94,7 @@ impl<'a> Cell<'a> {
     pub fn text(self) -> Option<&'a [u8]> {
         match self {
             Self::Missing => None,
-            Self::Field(text) | Self::String(text) | Self::Literal(text) => Some(text),
+            Self::Field(text) | Self::ContinentalField(text) | Self::String(text) | Self::Literal(text) => Some(text),
         }
     }
 }
@@ -126,7 +128,9 @@ pub(crate) fn classify(cell: Cell<'_>, date_format: Option<&str>) -> (Evidence, 
     }
     let is_string = matches!(cell, Cell::String(_));
     if !is_string && let Some(number) = number(text, matches!(cell, Cell::Literal(_))) {
-        return number;
+        let may_be_thousands = matches!(cell, Cell::ContinentalField(_))
+            && matches!(text.strip_prefix(b"-").unwrap_or(text), [b'1'..=b'9', more @ .., b'.', _, _, _] if more.len() < 3);
+        return if may_be_thousands { (Evidence::NUMBER_OR_CODE, number.1) } else { number };
     }
     match text {
         [_, _, _, _, b'-', _, _, b'-', _, _, ..] => iso_moment(text).unwrap_or(TEXT),

@@ -8,7 +8,6 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type as PhysicalType;
-use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::{PIECE_ROWS, decode, plain_type};
@@ -63,7 +62,15 @@ impl ParquetFile {
                 ArrowReaderOptions::new().with_schema(Arc::new(schema)),
             )
         })?;
-        Ok(Self { metadata })
+        let parquet = Self { metadata };
+        // The library's reader trusts the first figure, and would give no rows for a zero.
+        let declared = parquet.metadata.metadata().file_metadata().num_rows();
+        if declared == 0 && parquet.rows() > 0 {
+            return Err(
+                source.unreadable(format!("its footer counts no rows, but its row groups hold {}", parquet.rows()))
+            );
+        }
+        Ok(parquet)
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -117,7 +124,7 @@ impl ParquetFile {
             if range.len() < groups[0].num_rows() as usize {
                 builder = builder.with_offset(range.rows.start).with_limit(range.len());
             }
-            Ok::<_, ParquetError>(builder.build()?)
+            builder.build()
         })?;
         Ok(std::iter::from_fn(move || {
             let batch = decode(source, || reader.next().transpose());

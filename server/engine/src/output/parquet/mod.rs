@@ -13,11 +13,11 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
-use parquet::basic::{Compression, Encoding};
+use parquet::basic::{Compression, Encoding, Type};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{ColumnPath, SchemaDescriptor};
+use parquet::schema::types::SchemaDescriptor;
 use refmap_ingest::{BATCH_ROWS, conform, plain_type};
 
 use self::text::TextWriter;
@@ -91,11 +91,12 @@ impl ParquetEncoding {
     fn leaf_writers(&self, sample: &[ArrayRef]) -> Result<Vec<LeafWriter>> {
         let is_distinct: Vec<bool> = sample.iter().map(is_mostly_distinct).collect();
         let mut properties = base_properties();
-        for (field, _) in self.schema.fields().iter().zip(&is_distinct).filter(|(_, is_distinct)| **is_distinct) {
-            let path = ColumnPath::new(vec![field.name().clone()]);
-            properties = properties.set_column_dictionary_enabled(path.clone(), false);
-            if !field.data_type().is_floating() && matches!(field.data_type().primitive_width(), Some(4 | 8)) {
-                properties = properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
+        for (leaf, column) in self.leaves.columns().iter().enumerate() {
+            if is_distinct[self.leaves.get_column_root_idx(leaf)] {
+                properties = properties.set_column_dictionary_enabled(column.path().clone(), false);
+                if matches!(column.physical_type(), Type::INT32 | Type::INT64) {
+                    properties = properties.set_column_encoding(column.path().clone(), Encoding::DELTA_BINARY_PACKED);
+                }
             }
         }
         // The factory takes its properties from a file writer, which here writes nothing.
