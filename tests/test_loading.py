@@ -28,7 +28,9 @@ def test_only_a_changed_source_or_definition_is_loaded_again(project):
     assert project.versions()["b"] == first["b"]
 
     (project.folder / "b/2.csv").unlink()
-    project.run("load", project.write("p.toml", TWO_TABLES.replace('key = "k"', 'key = "k"\ntypes = { k = "text" }', 1)))
+    project.run(
+        "load", project.write("p.toml", TWO_TABLES.replace('key = "k"', 'key = "k"\ntypes = { k = "text" }', 1))
+    )
     assert project.rows("sql", "SELECT a.k, b.k AS other FROM a, b") == [("1", 1)]
 
 
@@ -134,7 +136,9 @@ def test_the_nearest_store_is_used_and_a_new_one_is_announced(project):
     assert 'no row of `t` has k = "6"' in project.fails("get", "t", "6")
 
 
-@pytest.mark.parametrize("arguments", [["load", "t"], ["load", "../t", "t.csv"], ["get", "t", "1", "2"], ["enrich"], ["nope"]])
+@pytest.mark.parametrize(
+    "arguments", [["load", "t"], ["load", "../t", "t.csv"], ["get", "t", "1", "2"], ["enrich"], ["nope"]]
+)
 def test_misuse_exits_with_2(project, arguments):
     project.load("t", "k\n1\n", "--key", "k")
     assert "Usage:" in project.fails(*arguments, status=2)

@@ -41,7 +41,13 @@ def test_text_of_every_shape_survives_parquet_in_every_reader(project):
     }
     labels = [None if n % 11 == 0 else f"label {n % 3000}" for n in range(5000)]
     project.load("t", {"k": range(5000), "label": labels}, "--key", "k")
-    project.run("enrich", project.write("p.toml", 'stage = [{ lookup = "t" }]'), project.write("e.parquet", columns), "--out", "out")
+    project.run(
+        "enrich",
+        project.write("p.toml", 'stage = [{ lookup = "t" }]'),
+        project.write("e.parquet", columns),
+        "--out",
+        "out",
+    )
     expected = pa.table({**columns, "label": [labels[k] if k < 5000 else None for k in columns["k"]]})
 
     path = project.folder / "out/e.parquet"
@@ -133,7 +139,9 @@ def test_a_failed_or_killed_job_leaves_no_output_file(project, copy):
 
 def test_a_closed_pipe_is_not_an_error(project):
     project.write("e.parquet", {"n": range(2_000_000)})
-    job = project.start("enrich", project.write("p.toml", ""), "e.parquet", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    job = project.start(
+        "enrich", project.write("p.toml", ""), "e.parquet", stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
     assert job.stdout.readline() == b"n\n"
     job.stdout.close()
     assert (job.stderr.read(), job.wait()) == (b"", 0)

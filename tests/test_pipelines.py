@@ -6,7 +6,9 @@ TOWNS = "zip,town,code\n00501,A,10\n501,B,20\n"
 
 def enrich(project, pipeline, events, *arguments):
     name = "e.csv" if isinstance(events, str) else "e.parquet"
-    return project.table("enrich", project.write("p.toml", pipeline), project.write(name, events), *arguments).to_pydict()
+    return project.table(
+        "enrich", project.write("p.toml", pipeline), project.write(name, events), *arguments
+    ).to_pydict()
 
 
 def test_a_miss_gives_nulls_and_each_stage_is_counted(project):
@@ -29,7 +31,10 @@ def test_a_lookup_that_matches_nothing_warns_even_when_quiet(project):
 
 def test_a_text_files_column_probes_a_text_key_as_it_was_written(project):
     project.load("towns", TOWNS, "--key", "zip")
-    assert enrich(project, '[[stage]]\nlookup = "towns"\ntake = "town"', "zip\n501\n") == {"zip": ["501"], "town": ["B"]}
+    assert enrich(project, '[[stage]]\nlookup = "towns"\ntake = "town"', "zip\n501\n") == {
+        "zip": ["501"],
+        "town": ["B"],
+    }
     project.write("p.sql", "SELECT town FROM events LEFT JOIN towns USING (zip)")
     assert project.rows("enrich", "p.sql", "e.csv") == [("B",)]
     project.load("shops", "shop,zip\n1,501\n", "--key", "shop")
@@ -46,7 +51,9 @@ def test_text_probes_an_integer_key_by_value_and_keeps_its_zeros(project):
 def test_a_typed_integer_cannot_probe_a_text_key_until_it_is_cast(project):
     project.load("t", TOWNS, "--key", "zip")
     project.write("p.toml", '[[stage]]\nlookup = "t"')
-    assert "lpad(CAST(x AS TEXT), 5, '0')" in project.fails("enrich", "p.toml", project.write("e.parquet", {"zip": [501]}))
+    assert "lpad(CAST(x AS TEXT), 5, '0')" in project.fails(
+        "enrich", "p.toml", project.write("e.parquet", {"zip": [501]})
+    )
     pipeline = "[[stage]]\nlookup = 't'\non = \"lpad(CAST(zip AS TEXT), 5, '0')\""
     assert enrich(project, pipeline, {"zip": [501]})["town"] == ["A"]
 
@@ -97,7 +104,9 @@ def test_integer_division_gives_the_fraction_and_overflow_names_its_line(project
 
 
 def test_two_hundred_steps_that_each_use_the_last_twice_plan_at_once(project):
-    stages = [f'[[stage]]\nderive = "CASE WHEN x{n} > 5 THEN x{n} - 5 ELSE x{n} + 1 END AS x{n + 1}"' for n in range(200)]
+    stages = [
+        f'[[stage]]\nderive = "CASE WHEN x{n} > 5 THEN x{n} - 5 ELSE x{n} + 1 END AS x{n + 1}"' for n in range(200)
+    ]
     value = 3
     for _ in stages:
         value = value - 5 if value > 5 else value + 1
@@ -116,7 +125,10 @@ def test_a_large_value_that_every_event_matches_is_cut_into_batches(project):
         ('[[stage]]\nlookup = "towns"\ntkae = []', "line 3: there is no setting `tkae`\nhint: did you mean `take`?"),
         ('[tables.t]\nsource = "x"\ndelimeter = ";"', "did you mean `delimiter`?"),
         ('[[stage]]\nlookup = "twons"', "did you mean `towns`?"),
-        ('[[stage]]\nlookup = "towns"\non = "zpi"', "stage 1 (lookup towns): there is no column `zpi`\nhint: did you mean `zip`?"),
+        (
+            '[[stage]]\nlookup = "towns"\non = "zpi"',
+            "stage 1 (lookup towns): there is no column `zpi`\nhint: did you mean `zip`?",
+        ),
         ('[[stage]]\nlookup = "towns"\non = ["zip", "code"]', "needs 1 value(s), not 2"),
         ('[[stage]]\nlookup = "towns"', 'take = ["code AS towns_code"]'),
         ('[[stage]]\nlookup = "towns"\nfilter = "true"', "exactly one of"),
@@ -133,4 +145,6 @@ def test_a_large_value_that_every_event_matches_is_cut_into_batches(project):
 )
 def test_a_mistake_is_named_with_its_fix(project, pipeline, message):
     project.load("towns", TOWNS, "--key", "zip")
-    assert message in project.fails("explain", project.write("p.toml", pipeline), project.write("e.csv", "zip,code\na,1\n"))
+    assert message in project.fails(
+        "explain", project.write("p.toml", pipeline), project.write("e.csv", "zip,code\na,1\n")
+    )

@@ -81,7 +81,9 @@ def test_a_point_that_may_separate_thousands_is_not_taken_for_a_decimal_point(pr
 
 
 def test_long_integers_never_pass_through_a_float(project):
-    lines = '{"a": 18446744073709551613, "b": 1234567890123456789012, "c": 9007199254740993}\n{"a": 1, "b": 2, "c": 0.5}'
+    lines = (
+        '{"a": 18446744073709551613, "b": 1234567890123456789012, "c": 9007199254740993}\n{"a": 1, "b": 2, "c": 0.5}'
+    )
     assert project.read(lines, name="d.jsonl").to_pydict() == {
         "a": [18446744073709551613, 1],
         "b": ["1234567890123456789012", "2"],
@@ -99,7 +101,9 @@ def test_a_late_value_widens_the_type_just_as_an_early_one_does(project, usual, 
         project.write(f"{name}/a.csv", f"k,q\n1,{usual}\n")
         project.write(f"{name}/b.csv", "k,q\n" + "".join(lines))
         project.run("enrich", "p.toml", name, "--out", f"out-{name}")
-        assert {pq.read_schema(path).field("q").type for path in project.folder.glob(f"out-{name}/*.parquet")} == {expected}
+        assert {pq.read_schema(path).field("q").type for path in project.folder.glob(f"out-{name}/*.parquet")} == {
+            expected
+        }
     project.run("load", "t", "late")
     odd_row = project.rows("sql", "SELECT * FROM t WHERE k = 2")
     assert odd_row == project.rows("enrich", project.write("p.sql", "SELECT * FROM events WHERE k = 2"), "late")
@@ -134,7 +138,11 @@ def test_columns_bind_by_name_across_files(project):
     project.write("in/5.parquet", {"dst": pa.array([20], pa.int8()), "src": [10]})
     log = project.run("enrich", project.write("p.toml", ""), "in", "--out", "out").log
     assert "in/0.csv has no column `hop`" in log
-    assert pq.read_table(project.folder / "out").to_pydict() == {"src": [10] * 4, "dst": [20] * 4, "hop": [None, None, 1, None]}
+    assert pq.read_table(project.folder / "out").to_pydict() == {
+        "src": [10] * 4,
+        "dst": [20] * 4,
+        "hop": [None, None, 1, None],
+    }
     assert len({pq.read_schema(path) for path in project.folder.glob("out/*.parquet")}) == 1
     project.write("p.toml", '[[stage]]\nfilter = "hop > 0"')
     assert "in/0.csv has no column `hop`" in project.fails("enrich", "p.toml", "in")
@@ -167,7 +175,14 @@ def test_declared_settings_override_guesses(project):
     options = ["--no-header", "--columns", "n,gap,day,price,at,word", "--nulls", "-", "--encoding", "windows-1252"]
     types = "n=integer,price=decimal(6,2),at=timestamp(Europe/Paris)"
     [row] = project.read(text, *options, "--date-format", "%d/%m/%Y", "--types", types).to_pylist()
-    assert list(row.values()) == [7, None, dt.date(2027, 1, 31), Decimal("2.5"), dt.datetime(2027, 7, 1, 10, tzinfo=dt.UTC), "é"]
+    assert list(row.values()) == [
+        7,
+        None,
+        dt.date(2027, 1, 31),
+        Decimal("2.5"),
+        dt.datetime(2027, 7, 1, 10, tzinfo=dt.UTC),
+        "é",
+    ]
     assert project.read(CLEAN, "--columns", "price,ID").column_names == ["price", "id"]
 
 

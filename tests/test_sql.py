@@ -63,7 +63,14 @@ KEYS = {
     "money": ["{e}.amount = {t}.k", "{e}.small = {t}.k"],
     "pairs": ["{e}.small = {t}.a AND {e}.s = {t}.b", "{t}.b = 's2' AND {t}.a = {e}.small"],
 }
-EXTRAS = ["{t}.v > 20", "{e}.i < 30", "{t}.v <> {e}.i", "{t}.w = {e}.s", "{t}.v IS NULL", "({t}.v < 9 OR {e}.small = 1)"]
+EXTRAS = [
+    "{t}.v > 20",
+    "{e}.i < 30",
+    "{t}.v <> {e}.i",
+    "{t}.w = {e}.s",
+    "{t}.v IS NULL",
+    "({t}.v < 9 OR {e}.small = 1)",
+]
 CARRIED = "x.id, {i} AS i, x.small, x.big, {s} AS s, x.ts, x.amount"
 
 
@@ -73,17 +80,25 @@ def random_query(rng):
         table = rng.choice(list(KEYS))
         terms = [rng.choice(KEYS[table]), *rng.sample(EXTRAS, rng.choice([0, 0, 1, 2]))]
         on, earlier = " AND ".join(terms).format(e="x", t="t"), f"s{number - 1} x"
-        side = rng.choice([table, table, f"(SELECT * FROM {table} WHERE v % 3 <> 0)", f"(SELECT * REPLACE (coalesce(v, 7) AS v) FROM {table})"])
+        side = rng.choice(
+            [
+                table,
+                table,
+                f"(SELECT * FROM {table} WHERE v % 3 <> 0)",
+                f"(SELECT * REPLACE (coalesce(v, 7) AS v) FROM {table})",
+            ]
+        )
         columns = CARRIED.format(i=rng.choice(["t.v", "x.i", "coalesce(t.v, x.i)"]), s=rng.choice(["t.w", "x.s"]))
         where = rng.choice(["", "", "", "WHERE t.v > 5", "WHERE t.w IS NULL", "WHERE x.i <> 3"])
         exists = f"EXISTS (SELECT 1 FROM {side} t WHERE {on})"
+        listed = rng.choice(["dense", "sparse"])
         shapes = [
             *[f"SELECT {columns} FROM {earlier} LEFT JOIN {side} t ON {on} {where}"] * 3,
             f"SELECT {columns} FROM {earlier} JOIN {side} t ON {on} {where}",
             f"SELECT {columns} FROM {side} t RIGHT JOIN {earlier} ON {on} {where}",
             f"SELECT {columns} FROM {side} t, {earlier} WHERE {on}",
             f"SELECT * FROM {earlier} WHERE {rng.choice(['', 'NOT', 'x.i = 4 OR'])} {exists}",
-            f"SELECT * FROM {earlier} WHERE i {rng.choice(['', 'NOT'])} IN (SELECT k FROM {rng.choice(['dense', 'sparse'])})",
+            f"SELECT * FROM {earlier} WHERE i {rng.choice(['', 'NOT'])} IN (SELECT k FROM {listed})",
         ]
         steps.append(f"s{number} AS ({rng.choice(shapes)})")
     return f"WITH {', '.join(steps)} SELECT id, i, s FROM s{len(steps) - 1}"
@@ -158,18 +173,31 @@ def test_names_ignore_case_unless_that_is_ambiguous(project):
 )
 def test_integer_overflow_is_an_error(project, expression):
     project.load("t", {"n": [2**63 - 1] * 2})
-    assert any(word in project.fails("sql", f"SELECT {expression} FROM t").lower() for word in ["overflow", "cast", "range"])
+    assert any(
+        word in project.fails("sql", f"SELECT {expression} FROM t").lower() for word in ["overflow", "cast", "range"]
+    )
 
 
 def test_sums_stay_integers_and_division_gives_the_fraction(project):
     project.load("t", {"n": pa.array([3, 4], pa.int32())})
-    assert project.csv("sql", "SELECT sum(n) AS s, sum(n) / count(*) AS mean, 7 / 2 AS half FROM t")[1] == ["7", "3.5", "3.5"]
+    assert project.csv("sql", "SELECT sum(n) AS s, sum(n) / count(*) AS mean, 7 / 2 AS half FROM t")[1] == [
+        "7",
+        "3.5",
+        "3.5",
+    ]
     assert project.table("sql", "SELECT sum(n) FROM t").schema.types == [pa.int64()]
 
 
 @pytest.mark.parametrize(
     "statement",
-    ["COPY t TO 'o.csv'", "DROP TABLE t", "SET a = 1", "SELECT * INTO u FROM t", "SELECT * FROM 't.csv'", "SELECT 1; DROP TABLE t"],
+    [
+        "COPY t TO 'o.csv'",
+        "DROP TABLE t",
+        "SET a = 1",
+        "SELECT * INTO u FROM t",
+        "SELECT * FROM 't.csv'",
+        "SELECT 1; DROP TABLE t",
+    ],
 )
 def test_sql_changes_nothing_and_reaches_no_file(project, statement):
     project.load("t", "k\n1\n")
@@ -186,7 +214,9 @@ def two_days(project):
 
 
 def test_a_query_that_is_not_row_by_row_runs_once_over_all_inputs(two_days):
-    two_days.write("p.sql", "SELECT v, count(*) AS n FROM events LEFT JOIN t ON n % 4 = k GROUP BY v ORDER BY v LIMIT 2")
+    two_days.write(
+        "p.sql", "SELECT v, count(*) AS n FROM events LEFT JOIN t ON n % 4 = k GROUP BY v ORDER BY v LIMIT 2"
+    )
     assert "75.0% matched" in two_days.run("enrich", "p.sql", "in", "--out", "out").log
     assert pq.read_table(two_days.folder / "out/result.parquet").to_pydict() == {"v": ["a", "b"], "n": [25_000, 25_000]}
     assert two_days.rows("enrich", two_days.write("p.sql", "SELECT * FROM events LIMIT 2"), "in") == [(0,), (1,)]

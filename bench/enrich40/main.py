@@ -7,11 +7,14 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import refmap
 from compare import differences
-from peers import PEERS, seconds
+from peers import PEERS, SMALL_BATCH_ROWS, seconds
 from workload import to_sql, to_toml
 
 HERE = Path(__file__).resolve().parent
@@ -22,13 +25,24 @@ ROWS = [
     ("files_events_per_s", "Parquet to Parquet, events/s", True),
     ("sql_events_per_s", "  the same as 40 CTEs", True),
     ("memory_events_per_s", "Memory to memory, events/s", True),
+    ("kept_events_per_s", "  keeping the whole result", True),
+    ("python_events_per_s", "  the same from Python", True),
     ("small_batch_ms", "A batch of 10,000, ms", False),
+    ("python_small_batch_ms", "  the same from Python", False),
     ("output_mb", "Parquet written, MiB", False),
     ("peak_mb", "Peak private memory, MiB", False),
     ("load_s", "Load, s", False),
     ("ready_ms", "Start to first result, ms", False),
     ("sql_ready_ms", "  the same as 40 CTEs", False),
 ]
+
+
+PEERS_FIGURE = {
+    "sql_events_per_s": "files_events_per_s",
+    "kept_events_per_s": "memory_events_per_s",
+    "python_events_per_s": "memory_events_per_s",
+    "python_small_batch_ms": "small_batch_ms",
+}
 
 
 def peak_private_mb(command: list[str | Path]) -> float:
@@ -56,10 +70,10 @@ def time_refmap(binaries: Path, data: Path, runs: int, measure: str) -> Figures:
     parts = sorted((data / "events").glob("*.parquet"))
     pq.write_table(pq.read_table(parts[0]).slice(0, 1), one)
     events = sum(pq.read_metadata(part).num_rows for part in parts)
-    refmap: list[str | Path] = [binaries / "refmap", "--quiet", "--store", store]
+    binary: list[str | Path] = [binaries / "refmap", "--quiet", "--store", store]
 
     def run(*arguments: str | Path) -> None:
-        subprocess.run([*refmap, *arguments], check=True, capture_output=True)
+        subprocess.run([*binary, *arguments], check=True, capture_output=True)
 
     def job_seconds(pipeline: Path, out: Path) -> float:
         shutil.rmtree(out, ignore_errors=True)
@@ -68,7 +82,7 @@ def time_refmap(binaries: Path, data: Path, runs: int, measure: str) -> Figures:
     shutil.rmtree(store, ignore_errors=True)
     figures = {"load_s": seconds(lambda: run("load", toml), 1)}
     if sys.platform == "linux":
-        figures["peak_mb"] = peak_private_mb([*refmap, "enrich", toml, data / "events", "--out", data / "out-refmap"])
+        figures["peak_mb"] = peak_private_mb([*binary, "enrich", toml, data / "events", "--out", data / "out-refmap"])
     # The two forms take turns, so that a slow spell of the machine falls on both.
     times = [(job_seconds(toml, data / "out-refmap"), job_seconds(sql, data / "out-refmap-sql")) for _ in range(runs)]
     figures["files_events_per_s"] = events / statistics.median(pair[0] for pair in times)
@@ -79,7 +93,18 @@ def time_refmap(binaries: Path, data: Path, runs: int, measure: str) -> Figures:
     if "memory" in measure:
         command = [binaries / "refmap-bench", store, toml, data / "events", str(runs)]
         figures |= json.loads(subprocess.check_output(command))
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            figures |= fresh.submit(time_python, store, toml, data / "events", runs).result()
     return figures
+
+
+def time_python(store: Path, toml: Path, folder: Path, runs: int) -> Figures:
+    pipeline, events = refmap.open(store).pipeline(toml), pq.read_table(folder)
+    pipeline(events)
+    whole = seconds(lambda: pipeline(events), runs)
+    batches = (events.slice(start, SMALL_BATCH_ROWS) for start in range(0, len(events), SMALL_BATCH_ROWS))
+    small = seconds(lambda: pipeline(next(batches)), 7 * runs)
+    return {"python_events_per_s": len(events) / whole, "python_small_batch_ms": 1000 * small}
 
 
 def time_peer(peer: str, data: Path, runs: int, measure: str) -> Figures:
@@ -95,7 +120,7 @@ def print_table(ours: Figures, peers: dict[str, Figures]) -> None:
     print(f"| | refmap | {' | '.join(peers)} | against the best peer |")
     print("|---" + "|--:" * (len(peers) + 2) + "|")
     for key, label, more_is_better in (row for row in ROWS if row[0] in ours):
-        theirs = [figures.get("files_events_per_s" if key == "sql_events_per_s" else key) for figures in peers.values()]
+        theirs = [figures.get(PEERS_FIGURE.get(key, key)) for figures in peers.values()]
         ratios = [ours[key] / value if more_is_better else value / ours[key] for value in theirs if value]
         ratio = f"{min(ratios):.1f}x" if ratios else ""
         print(f"| {label} | {' | '.join(show(value) for value in [ours[key], *theirs])} | {ratio} |")

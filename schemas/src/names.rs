@@ -51,7 +51,7 @@ impl fmt::Display for TableName {
 
 #[derive(Debug, thiserror::Error)]
 pub enum NameError {
-    #[error("`{0}` cannot name a table\nhint: use up to {MAX_TABLE_NAME_BYTES} letters, digits, `_` and `-`")]
+    #[error("`{0}` cannot name a table or array\nhint: use up to {MAX_TABLE_NAME_BYTES} letters, digits, `_` and `-`")]
     InvalidTableName(String),
     #[error("there is no {kind} `{name}`\nhint: {}", advice(kind, name, known))]
     Unknown { kind: &'static str, name: String, known: Vec<String> },

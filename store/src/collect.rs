@@ -41,6 +41,17 @@ impl Store {
         self.sweep(&mut self.manifest()?, retention)
     }
 
+    /// Removes what killed processes left in scratch. It costs one directory read if there is nothing.
+    pub fn collect_scratch(&self) -> Result<()> {
+        let Ok(children) = std::fs::read_dir(self.path().join(SCRATCH)) else { return Ok(()) };
+        let leases: Vec<_> = children.flatten().filter(|child| id_of(&child.file_name()).is_some()).collect();
+        if !leases.is_empty() {
+            let _lock = self.lock()?;
+            leases.iter().try_for_each(|lease| remove_unless_pinned(&lease.path()).map(drop))?;
+        }
+        Ok(())
+    }
+
     /// The caller holds the store's lock.
     pub(crate) fn sweep(&self, manifest: &mut Manifest, retention: Retention) -> Result<Collected> {
         self.relink(manifest)?;
@@ -50,8 +61,7 @@ impl Store {
         for folder in [VERSIONS, SCRATCH] {
             for child in fs_err::read_dir(self.path().join(folder))? {
                 let child = child?;
-                // Only refmap names directories this way, so nobody else's files are touched.
-                let Ok(id) = Uuid::try_parse_ascii(child.file_name().as_encoded_bytes()) else { continue };
+                let Some(id) = id_of(&child.file_name()) else { continue };
                 if current.contains(&id) || retained.contains(&id) {
                     continue;
                 }
@@ -71,6 +81,11 @@ impl Store {
         }
         Ok(collected)
     }
+}
+
+/// Only refmap names directories by an id, so nobody else's files are touched.
+fn id_of(name: &std::ffi::OsStr) -> Option<Uuid> {
+    Uuid::try_parse_ascii(name.as_encoded_bytes()).ok()
 }
 
 fn retained_versions(manifest: &Manifest) -> HashSet<Uuid> {

@@ -49,4 +49,22 @@ pub enum Error {
     ProbeType { column: String, probe: String, key: String, fix: &'static str },
     #[error("the values to gather from `{column}` take {bytes} bytes\nhint: look up fewer rows at a time")]
     GatherTooLarge { column: String, bytes: usize },
+    #[error(transparent)]
+    UnknownArray(NameError),
+    #[error("there is already an array `{0}`\nhint: drop it first, or choose another name")]
+    ArrayExists(TableName),
+    #[error("the array `{0}` that this handle opened has been dropped")]
+    ArrayDropped(TableName),
+    #[error("the array `{0}` is sealed, and cannot change")]
+    Sealed(TableName),
+    #[error("the array `{0}` is not sealed, so its contents may still change\nhint: seal it first")]
+    NotSealed(TableName),
+    #[error("the array `{name}` cannot be sealed while {holders} holds a writable view\nhint: delete the view there")]
+    ArrayBusy { name: TableName, holders: String },
+    #[error("the array `{name}` holds {dtype}, not {wanted}")]
+    ArrayType { name: TableName, dtype: String, wanted: &'static str },
+    #[error("{needed} bytes are needed in {}, and {free} are free", path.display())]
+    NoSpace { path: PathBuf, needed: u128, free: u64 },
+    #[error("this shared value has been released by its owner\nhint: use its handle only while the owner holds it")]
+    Released,
 }

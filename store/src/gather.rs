@@ -25,7 +25,7 @@ pub(crate) const BULK_ROWS: usize = 1024;
 pub(crate) struct Columns {
     stored: RecordBatch,
     schema: SchemaRef,
-    mapping: Mapping,
+    pub mapping: Mapping,
     /// Nested columns go through Arrow's own kernel, which trusts them, so each is validated on first use.
     validated: Vec<OnceLock<Result<(), String>>>,
 }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use arrow::ipc::convert::try_fb_to_schema;
 use arrow::ipc::reader::{FileDecoder, read_footer_length};
 use arrow::ipc::{Block, Footer, root_as_footer};
@@ -40,13 +41,16 @@ impl<'a> Layout<'a> {
         parse().ok_or_else(|| mapping.damaged("its Arrow footer cannot be read"))
     }
 
+    pub fn schema(&self) -> Result<Schema> {
+        Ok(try_fb_to_schema(self.footer.schema().ok_or_else(|| self.mapping.damaged("it has no schema"))?)?)
+    }
+
     /// The table's columns, pointing into the mapping. Costs O(columns).
     pub fn decode(&self, expected_checksum: &str) -> Result<RecordBatch> {
         if self.checksum != expected_checksum {
             return Err(self.mapping.damaged("its Arrow metadata does not match the manifest"));
         }
-        let schema = self.footer.schema().ok_or_else(|| self.mapping.damaged("it has no schema"))?;
-        let decoder = FileDecoder::new(Arc::new(try_fb_to_schema(schema)?), self.footer.version());
+        let decoder = FileDecoder::new(Arc::new(self.schema()?), self.footer.version());
         // SAFETY: validation would read every page. The checksum shows that each buffer's position and length
         // are those that refmap wrote from valid arrays, and `gather` checks the contents that it uses.
         let decoder = unsafe { decoder.with_skip_validation(true) }.with_require_alignment(true);

@@ -58,7 +58,8 @@ pub(crate) fn ignore_missing(removal: io::Result<()>) -> io::Result<()> {
 /// A new, pinned directory in the store. It is removed on drop or, if its owner is killed, by collection.
 pub struct Lease {
     pin: Pin,
-    is_kept: bool,
+    /// The process that removes the directory on drop. A forked child is not it.
+    owner: Option<u32>,
 }
 
 impl Lease {
@@ -67,7 +68,7 @@ impl Lease {
         fs_err::create_dir(&directory)?;
         let lock = File::create_new(directory.join(PIN_FILE))?;
         lock.lock_shared()?;
-        Ok(Self { pin: Pin { directory, _lock: lock }, is_kept: false })
+        Ok(Self { pin: Pin { directory, _lock: lock }, owner: Some(std::process::id()) })
     }
 
     pub fn path(&self) -> &Path {
@@ -76,13 +77,13 @@ impl Lease {
 
     /// Leaves the directory's fate to collection.
     pub(crate) fn keep(&mut self) {
-        self.is_kept = true;
+        self.owner = None;
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if !self.is_kept {
+        if self.owner == Some(std::process::id()) {
             let _ = fs_err::remove_dir_all(self.path());
         }
     }

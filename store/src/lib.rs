@@ -5,8 +5,12 @@
 //! answer lookups in two steps: [`Table::probe`] turns keys into row ids, and [`Table::gather`] turns row ids
 //! into columns.
 //!
+//! A store also holds [`SharedArray`]s, which many processes write in place, and temporary [`Blob`]s.
+//!
 //! Everything here is synchronous and starts no thread. `schemas/FORMAT.md` specifies the files.
 
+mod array;
+mod blob;
 mod collect;
 mod convert;
 mod error;
@@ -16,17 +20,22 @@ mod ipc;
 mod lease;
 mod mapping;
 mod publish;
+mod scalar;
 mod snapshot;
 mod store;
 mod table;
 mod write;
 
+pub use array::{ArraySpec, ArrayWriter, SharedArray};
+pub use blob::Blob;
 pub use collect::{Collected, Retention};
 pub use convert::{check_key_type, check_probe_type, describe_type};
 pub use error::{Error, Result};
 pub use gather::MAX_GATHER_BYTES;
 pub use lease::Lease;
+pub use mapping::WritableBytes;
 pub use publish::BuildLock;
+pub use scalar::Scalar;
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use table::Table;

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Once};
 
 use arrow::buffer::Buffer;
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions, MmapRaw};
 
 use crate::{Error, Result};
 
@@ -21,16 +21,25 @@ pub(crate) struct Mapping {
 impl Mapping {
     /// Maps a finished file of the store, which must still have the length that it was written with.
     pub fn open(path: &Path, bytes: u64) -> Result<Self> {
-        let file = fs_err::File::open(path)?;
+        Self::of_file(&fs_err::File::open(path)?, bytes)
+    }
+
+    pub fn of_file(file: &fs_err::File, bytes: u64) -> Result<Self> {
+        let path = file.path();
         let found = file.metadata()?.len();
         if found != bytes {
             return Err(Error::Damaged { path: path.into(), problem: format!("it has {found} bytes, not {bytes}") });
         }
         // SAFETY: finished files are read-only, and are unlinked but never rewritten or truncated. Only the
-        // store's owner could break that rule, which can kill readers with SIGBUS.
+        // store's owner could break that rule, which can kill readers with SIGBUS. The contents of an array do
+        // change until it is sealed, and until then they are reached only through `address`, never as a slice.
         let map = unsafe { Mmap::map(file.file()) }
             .map_err(|error| io::Error::new(error.kind(), format!("cannot map {}: {error}", path.display())))?;
         Ok(Self { map: Arc::new(map), path: path.into(), huge_pages: Once::new() })
+    }
+
+    pub fn address(&self) -> *const u8 {
+        self.map.as_ptr()
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -54,6 +63,30 @@ impl Mapping {
 
     pub fn damaged(&self, problem: impl ToString) -> Error {
         Error::Damaged { path: self.path.clone(), problem: problem.to_string() }
+    }
+}
+
+/// A shared, writable mapping of part of a file. Other processes write to it too, so it is never a Rust slice.
+pub struct WritableBytes {
+    map: MmapRaw,
+    range: Range<usize>,
+}
+
+impl WritableBytes {
+    pub(crate) fn new(file: &fs_err::File, range: Range<usize>) -> Result<Self> {
+        Ok(Self { map: MmapOptions::new().len(range.end).map_raw(file.file())?, range })
+    }
+
+    pub fn address(&self) -> *mut u8 {
+        self.map.as_mut_ptr().wrapping_add(self.range.start)
+    }
+
+    pub fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.range.is_empty()
     }
 }
 

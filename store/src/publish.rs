@@ -46,6 +46,19 @@ impl Store {
         Snapshot::pin(self, manifest)
     }
 
+    /// Removes each of these tables or, where no table has the name, arrays.
+    pub fn drop(&self, names: &[impl AsRef<str>]) -> Result<Vec<TableName>> {
+        let (manifest, mut arrays) = (self.manifest()?, self.array_names());
+        arrays.retain(|array| {
+            names.iter().any(|name| name.as_ref() == array.as_str()) && !manifest.tables.contains_key(array)
+        });
+        let tables: Vec<_> =
+            names.iter().filter(|name| arrays.iter().all(|array| array.as_str() != name.as_ref())).collect();
+        let dropped = if tables.is_empty() { Vec::new() } else { self.drop_tables(&tables)? };
+        arrays.iter().try_for_each(|array| self.drop_array(array.as_str()))?;
+        Ok([dropped, arrays].concat())
+    }
+
     /// Removes tables from the store. Readers that hold them are not disturbed.
     pub fn drop_tables(&self, names: &[impl AsRef<str>]) -> Result<Vec<TableName>> {
         let find = |manifest: &Manifest| -> Result<Vec<_>> {

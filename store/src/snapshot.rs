@@ -17,6 +17,7 @@ pub struct Snapshot {
     tables: Arc<BTreeMap<TableName, PinnedVersion>>,
 }
 
+#[derive(Clone)]
 struct PinnedVersion {
     pin: Arc<Pin>,
     mapped: OnceLock<Arc<Table>>,
@@ -38,6 +39,14 @@ impl Snapshot {
 
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
+    }
+
+    /// The same snapshot with only some of its tables, so that it pins no more than it needs.
+    pub fn narrow(&self, is_kept: impl Fn(&TableName) -> bool) -> Self {
+        let mut narrowed = self.clone();
+        Arc::make_mut(&mut narrowed.manifest).tables.retain(|name, _| is_kept(name));
+        Arc::make_mut(&mut narrowed.tables).retain(|name, _| is_kept(name));
+        narrowed
     }
 
     /// Maps the table the first time that it is asked for.

@@ -16,6 +16,7 @@ pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const VERSIONS: &str = "versions";
 pub(crate) const CURRENT: &str = "current";
 pub(crate) const SCRATCH: &str = "scratch";
+pub(crate) const ARRAYS: &str = "arrays";
 pub(crate) const LOCKS: &str = "locks";
 
 /// A directory of tables. Nothing is created until something is written; until then it reads as empty.
@@ -81,6 +82,18 @@ impl Store {
         })
     }
 
+    /// Pins exactly these versions, current or not. One that is gone is an error, and is never replaced by another.
+    pub fn snapshot_of(&self, versions: impl IntoIterator<Item = (TableName, Uuid)>) -> Result<Snapshot> {
+        let mut manifest = self.manifest()?;
+        let find = |(name, version): (TableName, Uuid)| {
+            let mut entries = manifest.tables.values().chain(manifest.retired.iter().map(|retired| &retired.entry));
+            let entry = entries.find(|entry| entry.version == version).ok_or_else(|| Error::Collected(name.clone()))?;
+            Ok((name, entry.clone()))
+        };
+        manifest.tables = versions.into_iter().map(find).collect::<Result<_>>()?;
+        Snapshot::pin(self, manifest)
+    }
+
     /// A version can be collected between reading the manifest and pinning it, but only if a newer one exists.
     fn pin_latest<T>(&self, pin: impl Fn(Manifest) -> Result<T>) -> Result<T> {
         let mut manifest = self.manifest()?;
@@ -140,7 +153,7 @@ impl Store {
             }
             _ => {}
         }
-        for folder in [LOCKS, SCRATCH, CURRENT, VERSIONS] {
+        for folder in [LOCKS, SCRATCH, ARRAYS, CURRENT, VERSIONS] {
             fs_err::create_dir_all(self.root.join(folder))?;
         }
         Ok(())

@@ -14,7 +14,7 @@ use crate::index::Index;
 use crate::ipc::Layout;
 use crate::lease::Pin;
 use crate::mapping::Mapping;
-use crate::{Error, Result};
+use crate::{Error, Result, Scalar};
 
 pub(crate) const DATA_FILE: &str = "data.arrow";
 
@@ -109,6 +109,11 @@ impl Table {
     /// Fails with [`Error::GatherTooLarge`] if several rows together pass [`crate::MAX_GATHER_BYTES`].
     pub fn gather(&self, column: usize, rows: &UInt32Array) -> Result<ArrayRef> {
         self.columns.gather(column, rows)
+    }
+
+    /// One value, without building an array. None for a type that [`Scalar`] does not cover.
+    pub fn value(&self, column: usize, row: u32) -> Result<Option<Scalar<'_>>> {
+        self.columns.value(column, row as usize)
     }
 
     /// Like [`Self::gather`] for several columns, in as many batches as their size calls for.

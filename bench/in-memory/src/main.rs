@@ -1,11 +1,12 @@
 //! `refmap-bench STORE PIPELINE EVENTS RUNS` prints the median rate from memory to memory, and the median time of
-//! one small batch. Results are plain Arrow arrays, counted and dropped as they arrive.
+//! one small batch. Results are plain Arrow arrays. The rate is given both for dropping them as they arrive, and for
+//! keeping them all.
 
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use arrow::array::RecordBatch;
-use refmap_engine::{Enricher, Output, Pipeline, default_threads};
+use refmap_engine::{EnrichOptions, Enricher, Output, Pipeline};
 use refmap_ingest::{Hints, Source, find_files};
 use refmap_store::Store;
 
@@ -23,16 +24,22 @@ fn main() -> Result<()> {
     let enricher = Enricher::new(Pipeline::open(pipeline, &[])?, Store::open(store)?.snapshot()?);
     let batches = read_all(events)?;
     let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-    let whole = median((0..runs).map(|_| time(&enricher, &batches)))?;
+    let streamed = median((0..runs).map(|_| time(&enricher, &batches, false)))?;
+    let kept = median((0..runs).map(|_| time(&enricher, &batches, true)))?;
 
     // Each run has other events, so that none finds its rows of the tables already in cache.
     let small = |run: usize| {
         let neighbours = batches.iter().cycle().skip(2 * run).take(2);
         let joined = arrow::compute::concat_batches(batches[0].schema_ref(), neighbours)?;
-        time(&enricher, &[joined.slice(0, SMALL_BATCH_ROWS.min(joined.num_rows()))])
+        time(&enricher, &[joined.slice(0, SMALL_BATCH_ROWS.min(joined.num_rows()))], true)
     };
     let small = median((0..7 * runs).map(small))?;
-    println!("{}", serde_json::json!({"memory_events_per_s": rows as f64 / whole, "small_batch_ms": 1000.0 * small}));
+    let figures = serde_json::json!({
+        "memory_events_per_s": rows as f64 / streamed,
+        "kept_events_per_s": rows as f64 / kept,
+        "small_batch_ms": 1000.0 * small,
+    });
+    println!("{figures}");
     Ok(())
 }
 
@@ -49,13 +56,14 @@ fn read_all(events: &str) -> Result<Vec<RecordBatch>> {
     Ok(batches)
 }
 
-fn time(enricher: &Enricher, batches: &[RecordBatch]) -> Result<f64> {
-    let (start, mut rows) = (Instant::now(), 0);
+fn time(enricher: &Enricher, batches: &[RecordBatch], keeps: bool) -> Result<f64> {
+    let (start, mut rows, mut results) = (Instant::now(), 0, Vec::new());
     let count = |batch: RecordBatch| {
         rows += batch.num_rows();
+        results.extend(keeps.then_some(batch));
         Ok(())
     };
-    enricher.enrich(batches[0].schema_ref(), batches, default_threads(), Output::Batches(Box::new(count)))?;
+    enricher.enrich(batches[0].schema_ref(), batches, EnrichOptions::default(), Output::Batches(Box::new(count)))?;
     let seconds = start.elapsed().as_secs_f64();
     ensure!(rows == batches.iter().map(RecordBatch::num_rows).sum::<usize>(), "the pipeline changed the row count");
     Ok(seconds)

@@ -61,13 +61,13 @@ pub enum Command {
     ///
     /// Joins on a table's key, and `WHERE key = ...`, use its index. `EXPLAIN SELECT ...` shows the plan.
     Sql(Sql),
-    /// List the tables
+    /// List the tables and arrays
     Status {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Remove tables
+    /// Remove tables or arrays
     ///
     /// Programs that are reading them are not disturbed.
     Drop {

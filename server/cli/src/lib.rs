@@ -11,6 +11,7 @@ use std::io::ErrorKind;
 use clap::Parser;
 
 use crate::args::Cli;
+pub use crate::terminal::Terminal;
 use crate::terminal::say;
 
 const FAILED: u8 = 1;

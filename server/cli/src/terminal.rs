@@ -9,6 +9,8 @@ use indicatif::{HumanCount, ProgressBar, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
 use refmap_engine::Progress;
 
+const TEMPLATE: &str = "{msg} {wide_bar:.cyan/dim} {percent:>3}%  {rows}  {eta} left";
+
 /// Text from a file may hold escape sequences, which must not reach the terminal.
 pub fn printable(text: &str) -> String {
     let is_harmless = |c: char| !c.is_control() || c == '\n';
@@ -35,6 +37,7 @@ pub fn rate(per_second: f64) -> String {
     }
 }
 
+/// Draws a progress bar, if stderr is a terminal.
 pub struct Terminal {
     is_quiet: bool,
     bar: Mutex<Option<ProgressBar>>,
@@ -67,17 +70,14 @@ impl Terminal {
 impl Progress for Terminal {
     fn begin(&self, phase: &str, bytes: u64) {
         self.clear();
-        let template = match bytes {
-            0 => "{spinner} {msg} {elapsed}",
-            _ => "{msg} {wide_bar:.cyan/dim} {percent:>3}%  {rows}  {eta} left",
-        };
+
         let rows = self.rows.clone();
         rows.store(0, Ordering::Relaxed);
         let show_rows = move |state: &ProgressState, text: &mut dyn std::fmt::Write| {
             let rows = rows.load(Ordering::Relaxed);
             let _ = write!(text, "{}  {}", count(rows, "row"), rate(rows as f64 / state.elapsed().as_secs_f64()));
         };
-        let style = ProgressStyle::with_template(template).expect("the templates are valid");
+        let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
         let bar = ProgressBar::new(bytes).with_style(style.with_key("rows", show_rows).progress_chars("━╸ "));
         if !self.is_quiet && !bar.is_hidden() {
             bar.set_message(phase.to_owned());

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, UInt64Array};
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use refmap_store::Snapshot;
@@ -11,15 +11,33 @@ use refmap_store::Snapshot;
 use crate::events::Events;
 use crate::output::{Encoding, Sink};
 use crate::pipeline::Plan;
-use crate::{Output, Pipeline, Program, Result};
+use crate::sql::with_number;
+use crate::{Output, Pipeline, Program, Progress, Result, Silent};
+
+/// A program, and the columns that it reads.
+type CachedPlan = (Arc<Program>, Vec<usize>);
 
 const MAX_CACHED_PLANS: usize = 32;
+
+#[derive(Clone, Copy)]
+pub struct EnrichOptions<'a> {
+    pub threads: usize,
+    /// Adds a last column, [`crate::ROW_NUMBER`], with each row's position in the input, if the pipeline is row by row.
+    pub numbers_rows: bool,
+    pub progress: &'a dyn Progress,
+}
+
+impl Default for EnrichOptions<'_> {
+    fn default() -> Self {
+        Self { threads: crate::default_threads(), numbers_rows: false, progress: &Silent }
+    }
+}
 
 /// A pipeline bound to one snapshot. It plans once for each schema that it is given.
 pub struct Enricher {
     pipeline: Pipeline,
     snapshot: Snapshot,
-    plans: Mutex<HashMap<SchemaRef, (Arc<Program>, Vec<usize>)>>,
+    plans: Mutex<HashMap<SchemaRef, CachedPlan>>,
 }
 
 impl Enricher {
@@ -39,24 +57,36 @@ impl Enricher {
         &self,
         schema: &SchemaRef,
         batches: &[RecordBatch],
-        threads: usize,
+        options: EnrichOptions<'_>,
         output: Output<'_>,
     ) -> Result<()> {
-        let events = Events::Memory { schema: schema.clone(), batches: batches.into() };
+        let EnrichOptions { threads, numbers_rows, progress } = options;
+        let mut events = Events::Memory { schema: schema.clone(), batches: batches.into() };
         let cached = self.plans.lock().get(schema).cloned();
-        let (program, columns) = match cached {
+        let (mut program, mut columns) = match cached {
             Some(cached) => cached,
             None => match self.pipeline.plan(&self.snapshot, &events, threads)?.0 {
-                Plan::Query(query) => return query.write(output),
+                Plan::Query(query) if numbers_rows && query.is_row_by_row() => {
+                    return output.write_all(&with_number(query.schema()), query.numbered_batches(progress)?);
+                }
+                Plan::Query(query) => return query.write(output, progress),
                 Plan::Program { program, columns } => {
                     self.remember(schema, &program, &columns);
                     (program, columns)
                 }
             },
         };
+        if numbers_rows {
+            let numbered = with_number(schema);
+            columns.push(schema.fields().len());
+            program = Arc::new(program.carrying(numbered.fields()[schema.fields().len()].clone()));
+            events = Events::Memory { batches: number(batches, &numbered)?, schema: numbered };
+        }
         let encoding = Encoding::new(output.format(), program.schema())?;
         let mut sink = Sink::new(output, &encoding)?;
-        events.run(&columns, &program, &encoding, threads, &mut |_, chunk| sink.append(chunk), &mut |_| {})?;
+        events.run(&columns, &program, &encoding, threads, &mut |_, chunk| sink.append(chunk), &mut |counts| {
+            progress.advance(0, counts.rows_in)
+        })?;
         sink.finish()
     }
 
@@ -70,4 +100,15 @@ impl Enricher {
             plans.insert(schema.clone(), (program.clone(), columns.to_vec()));
         }
     }
+}
+
+fn number(batches: &[RecordBatch], schema: &SchemaRef) -> Result<Arc<[RecordBatch]>> {
+    let mut end = 0;
+    let numbered = |batch: &RecordBatch| {
+        let start = end;
+        end += batch.num_rows() as u64;
+        let numbers = Arc::new(UInt64Array::from_iter_values(start..end));
+        Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[numbers as _]].concat())?)
+    };
+    batches.iter().map(numbered).collect()
 }

@@ -51,6 +51,8 @@ pub enum Error {
     Redefined { table: TableName, existing: String, new: String },
     #[error("cannot write to {}: {problem}", folder.display())]
     OutputFolder { folder: PathBuf, problem: String },
+    #[error("the function `{name}` failed: {cause}")]
+    Function { name: String, cause: Box<dyn std::error::Error + Send + Sync> },
     #[error("the work was interrupted")]
     Interrupted,
 }

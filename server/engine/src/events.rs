@@ -55,23 +55,25 @@ impl Events {
         encoding: &Encoding,
         threads: usize,
         consume: &mut dyn FnMut(usize, Chunk) -> Result<()>,
-        count: &mut dyn FnMut(&Counts),
+        count: &mut dyn FnMut(&Counts) -> Result<()>,
     ) -> Result<()> {
         let receive = |message| match message {
             Message::Chunk { file, chunk } => consume(file, chunk),
             Message::Done { bytes, counts } => {
-                count(&counts);
+                count(&counts)?;
                 if let Self::Files { progress, .. } = self { progress.advance(bytes, counts.rows_in) } else { Ok(()) }
             }
         };
         match self {
-            Self::Files { source, .. } => {
+            Self::Files { source, progress } => {
                 let work = |piece: refmap_ingest::Piece<'_>, emit: &mut dyn FnMut(Message) -> Result<()>| {
                     let mut task = Task::new(program, encoding, piece.file, emit);
-                    piece.read(columns, |batch| task.enrich(&batch)).map_err(|error| match error {
-                        Error::Row { row, source } => source.context(piece.place(row)),
-                        other => other,
-                    })?;
+                    piece.read(columns, |batch| progress.advance(0, 0).and_then(|()| task.enrich(&batch))).map_err(
+                        |error| match error {
+                            Error::Row { row, source } => source.context(piece.place(row)),
+                            other => other,
+                        },
+                    )?;
                     task.finish(piece.bytes)
                 };
                 in_order(source.pieces().map(|piece| Ok(piece?)), threads, encoding.chunks_per_piece(), work, receive)

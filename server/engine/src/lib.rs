@@ -7,6 +7,7 @@
 mod enricher;
 mod error;
 mod events;
+mod function;
 mod job;
 mod load;
 mod output;
@@ -16,17 +17,20 @@ mod progress;
 mod sql;
 mod widening;
 
-pub use enricher::Enricher;
+pub use enricher::{EnrichOptions, Enricher};
 pub use error::{Error, Result};
+pub use function::{Function, FunctionResult};
 pub use job::{Destination, Job, JobReport};
 pub use load::{LoadOptions, LoadReport, Loaded, TableRequest, TableSource, load_tables};
 pub use output::{Format, Output};
 pub use pipeline::Pipeline;
 pub use program::{Program, StageKind, StageReport};
 pub use progress::{Progress, Silent};
-pub use sql::{Query, SqlOptions};
+pub use sql::{Query, ROW_NUMBER, SqlOptions};
 
 /// One thread for each core that this process may use.
 pub fn default_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    // Asking reads several files, which a small batch would notice.
+    static CORES: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
 }

@@ -100,6 +100,8 @@ pub fn load_tables(
     })?
     .into_iter()
     .unzip();
+    // The last chance to stop with nothing changed.
+    progress.advance(0, 0)?;
     Ok(LoadReport { snapshot: store.publish(sealed)?, loaded })
 }
 

@@ -29,10 +29,15 @@ pub(crate) fn with_widening<T>(
     if !may_be_cured {
         return Err(error);
     }
-    progress.begin("checking types", 0);
-    let surveyed = sampled.survey_all(threads)?;
+    let surveyed = survey(&sampled, threads, progress)?;
     if !is_disproved && surveyed.schema() == sampled.schema() {
         return Err(error);
     }
     attempt(&Arc::new(surveyed))
+}
+
+/// The source with the types that all of its rows give.
+pub(crate) fn survey(source: &Source, threads: usize, progress: &dyn Progress) -> Result<Source> {
+    progress.begin("checking types", source.bytes());
+    source.survey_all(threads, |bytes| progress.advance(bytes, 0))
 }

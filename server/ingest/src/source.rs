@@ -7,7 +7,7 @@ use refmap_schemas::ReadSettings;
 
 use crate::format::Format;
 use crate::schema::{Binding, bind};
-use crate::text::{Reading, Syntax, TextFile};
+use crate::text::{Block, Reading, Syntax, TextFile};
 use crate::typed::{ParquetFile, ipc_schema};
 use crate::{Error, Hints, Piece, Result, SourceFile, in_order, map_in_parallel};
 
@@ -79,7 +79,7 @@ impl Source {
         Self::new(inputs.clone(), settings, hints.clone()).or_else(|error| match error {
             // The sample may not show a key of a JSON file, or the true type of a column.
             Error::UnknownColumn { .. } | Error::TypeConflict { .. } => {
-                Self::new(survey(&inputs, settings, threads)?, settings, hints)
+                Self::new(survey(&inputs, settings, threads, |_| Ok::<_, Error>(()))?, settings, hints)
             }
             other => Err(other),
         })
@@ -102,9 +102,13 @@ impl Source {
         self.inputs.iter().filter_map(Input::unsurveyed_text).any(|text| !matches!(text.syntax, Syntax::Delimited(_)))
     }
 
-    /// The same source, with the schema that every one of its rows gives.
-    pub fn survey_all(&self, threads: usize) -> Result<Self> {
-        Self::new(survey(&self.inputs, &self.settings, threads)?, &self.settings, self.hints.clone())
+    /// The same source, with the schema that every one of its rows gives. `advance` is told the bytes read.
+    pub fn survey_all<E: From<Error> + Send>(
+        &self,
+        threads: usize,
+        advance: impl FnMut(u64) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        Ok(Self::new(survey(&self.inputs, &self.settings, threads, advance)?, &self.settings, self.hints.clone())?)
     }
 
     /// The same source, with these columns of its text files read as text.
@@ -173,7 +177,12 @@ impl Source {
     }
 }
 
-fn survey(inputs: &[Input], settings: &ReadSettings, threads: usize) -> Result<Arc<[Input]>> {
+fn survey<E: From<Error> + Send>(
+    inputs: &[Input],
+    settings: &ReadSettings,
+    threads: usize,
+    mut advance: impl FnMut(u64) -> Result<(), E>,
+) -> Result<Arc<[Input]>, E> {
     let mut surveyed = inputs.to_vec();
     let blocks = inputs.iter().enumerate().flat_map(|(position, input)| {
         let opened =
@@ -183,15 +192,15 @@ fn survey(inputs: &[Input], settings: &ReadSettings, threads: usize) -> Result<A
             blocks.into_iter().flat_map(move |(text, blocks)| blocks.map(move |block| Ok((position, text, block?))));
         tasks.chain(error)
     });
-    let work = |(position, text, block): (usize, &TextFile, _), emit: &mut dyn FnMut(_) -> Result<()>| {
-        emit((position, text.survey(&block, settings)?.0))
+    let work = |(position, text, block): (usize, &TextFile, Block), emit: &mut dyn FnMut(_) -> Result<(), E>| {
+        emit((position, text.survey(&block, settings)?.0, block.file_bytes))
     };
-    in_order(blocks, threads, 1, work, |(position, shape)| {
+    in_order(blocks.map(|block| Ok(block?)), threads, 1, work, |(position, shape, bytes)| {
         if let Contents::Text(text) = &mut surveyed[position].contents {
             text.rows.merge(&shape);
             text.is_surveyed = true;
         }
-        Ok(())
+        advance(bytes)
     })?;
     Ok(surveyed.into())
 }

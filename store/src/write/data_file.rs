@@ -1,23 +1,16 @@
 //! Writes any number of batches as an Arrow IPC file with one record batch.
-//!
-//! Arrow's own writer needs that batch as arrays, whole. Here only its flatbuffer builders are used.
 
 use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
-use arrow::ipc::convert::IpcSchemaEncoder;
-use arrow::ipc::{self, MessageHeader, MetadataVersion};
-use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
+
 use refmap_schemas::FileEntry;
 
 use super::column::{Body, ColumnWriter, Part};
+use super::framing::{ALIGNMENT, Framing};
 use super::{BlockWriter, Spool};
 use crate::{Error, MAX_ROWS, Result};
-
-const MAGIC: &[u8] = b"ARROW1";
-const CONTINUATION: [u8; 4] = [0xFF; 4];
-const ALIGNMENT: u64 = 64;
 
 pub(super) struct DataFileWriter {
     columns: Vec<ColumnWriter>,
@@ -50,32 +43,14 @@ impl DataFileWriter {
         let fields = columns.into_iter().map(|column| column.finish(&mut body, &mut spool));
         let schema = Schema::new(fields.collect::<Result<Vec<_>>>()?);
 
-        let mut body_bytes = 0;
-        let mut buffers = Vec::new();
-        for part in &body.parts {
-            let bytes = match *part {
-                Part::Empty => 0,
-                Part::Bytes(stream) => spool.len(stream) as u64,
-                Part::NarrowedOffsets(stream) => spool.len(stream) as u64 / 2,
-            };
-            buffers.push(ipc::Buffer::new(body_bytes as i64, bytes as i64));
-            body_bytes += bytes.next_multiple_of(ALIGNMENT);
-        }
-
+        let part_bytes = |part: &Part| match *part {
+            Part::Empty => 0,
+            Part::Bytes(stream) => spool.len(stream) as u64,
+            Part::NarrowedOffsets(stream) => spool.len(stream) as u64 / 2,
+        };
+        let framing = Framing::new(&schema, rows, &body.nodes, body.parts.iter().map(part_bytes));
         let mut file = BlockWriter::create(path)?;
-        file.write(MAGIC)?;
-        file.pad_to(8)?;
-        write_message(&mut file, MessageHeader::Schema, 0, |builder| {
-            IpcSchemaEncoder::new().schema_to_fb_offset(builder, &schema).as_union_value()
-        })?;
-        let batch_start = file.position();
-        write_message(&mut file, MessageHeader::RecordBatch, body_bytes, |builder| {
-            let (nodes, buffers) = (Some(builder.create_vector(&body.nodes)), Some(builder.create_vector(&buffers)));
-            let batch = ipc::RecordBatchArgs { length: rows as i64, nodes, buffers, ..Default::default() };
-            ipc::RecordBatch::create(builder, &batch).as_union_value()
-        })?;
-        let block = ipc::Block::new(batch_start as i64, (file.position() - batch_start) as i32, body_bytes as i64);
-
+        file.write(&framing.head)?;
         for part in body.parts {
             match part {
                 Part::Empty => {}
@@ -87,50 +62,7 @@ impl DataFileWriter {
             }
             file.pad_to(ALIGNMENT)?;
         }
-        write_footer(&mut file, &schema, block)?;
+        file.write(&framing.tail)?;
         file.finish()
     }
-}
-
-/// Writes a message, padded so that what follows it is aligned.
-fn write_message(
-    file: &mut BlockWriter,
-    header_type: MessageHeader,
-    body_bytes: u64,
-    header: impl FnOnce(&mut FlatBufferBuilder<'static>) -> WIPOffset<UnionWIPOffset>,
-) -> Result<()> {
-    let mut builder = FlatBufferBuilder::new();
-    let arguments = ipc::MessageArgs {
-        version: MetadataVersion::V5,
-        header_type,
-        header: Some(header(&mut builder)),
-        bodyLength: body_bytes as i64,
-        custom_metadata: None,
-    };
-    let message = ipc::Message::create(&mut builder, &arguments);
-    builder.finish(message, None);
-    let start = file.position() + 8;
-    let padded_bytes = (start + builder.finished_data().len() as u64).next_multiple_of(ALIGNMENT) - start;
-    file.write(&CONTINUATION)?;
-    file.write(&(padded_bytes as i32).to_le_bytes())?;
-    file.write(builder.finished_data())?;
-    file.pad_to(ALIGNMENT)
-}
-
-fn write_footer(file: &mut BlockWriter, schema: &Schema, block: ipc::Block) -> Result<()> {
-    let mut builder = FlatBufferBuilder::new();
-    let arguments = ipc::FooterArgs {
-        version: MetadataVersion::V5,
-        schema: Some(IpcSchemaEncoder::new().schema_to_fb_offset(&mut builder, schema)),
-        dictionaries: Some(builder.create_vector::<ipc::Block>(&[])),
-        recordBatches: Some(builder.create_vector(&[block])),
-        custom_metadata: None,
-    };
-    let footer = ipc::Footer::create(&mut builder, &arguments);
-    builder.finish(footer, None);
-    let footer = builder.finished_data();
-    let end_of_stream = [CONTINUATION, [0; 4]].concat();
-    [&end_of_stream, footer, &(footer.len() as i32).to_le_bytes(), MAGIC]
-        .into_iter()
-        .try_for_each(|part| file.write(part))
 }

@@ -3,6 +3,7 @@
 mod blocks;
 mod column;
 mod data_file;
+mod framing;
 mod repeats;
 mod spool;
 
@@ -17,8 +18,9 @@ use chrono::Utc;
 use refmap_schemas::{IndexEntry, IndexKind, Origin, TableEntry, TableName, find_name};
 use uuid::Uuid;
 
-pub(crate) use self::blocks::BlockWriter;
+pub(crate) use self::blocks::{BLOCK_BYTES, BlockWriter, make_read_only, reserve};
 use self::data_file::DataFileWriter;
+pub(crate) use self::framing::{ALIGNMENT, Framing};
 use self::repeats::Repeats;
 pub(crate) use self::spool::Spool;
 use crate::index::{MAX_KEY_PARTS, Tuning, build_index};

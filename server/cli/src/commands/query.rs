@@ -31,5 +31,5 @@ pub fn sql(context: &Context, arguments: Sql) -> Result<()> {
     if query.is_explain() && arguments.format.is_none() {
         return print::line(query.explain()?.trim_end());
     }
-    print::to_stdout(arguments.format, || {}, |output| query.write(output))
+    print::to_stdout(arguments.format, || {}, |output| query.write(output, &*context.terminal))
 }

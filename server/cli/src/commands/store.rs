@@ -2,7 +2,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use indicatif::{HumanCount, HumanDuration};
 use refmap_schemas::{Manifest, TableName};
-use refmap_store::{Retention, Snapshot, describe_type};
+use refmap_store::{Error, Retention, SharedArray, Snapshot, Store, describe_type};
 use serde_json::{Value, json};
 
 use super::Context;
@@ -34,12 +34,38 @@ pub fn status(context: &Context, as_json: bool) -> Result<()> {
         }
         print::line(&table.to_string())?;
     }
+    let arrays = arrays(&context.store)?;
+    if !arrays.is_empty() {
+        let mut table =
+            print::table(["array", "shape", "dtype", "size", "state"].map(|heading| (heading, heading == "size")));
+        for (array, is_sealed) in arrays {
+            let (spec, state) = (array.spec(), if is_sealed { "sealed" } else { "writable" });
+            let size = ByteSize(spec.bytes() as u64).to_string();
+            table.add_row([
+                array.name().to_string(),
+                format!("{:?}", spec.shape),
+                printable(&spec.dtype),
+                size,
+                state.into(),
+            ]);
+        }
+        print::line(&table.to_string())?;
+    }
     if !manifest.retired.is_empty() {
         let (versions, size) =
             (count(manifest.retired.len() as u64, "old version"), ByteSize(retired_bytes(&manifest)));
         print::line(&format!("{versions} ({size}); `refmap gc --all` frees those not in use"))?;
     }
     Ok(())
+}
+
+/// Each array, and whether it is sealed. One that is dropped meanwhile is left out.
+fn arrays(store: &Store) -> Result<Vec<(SharedArray, bool)>> {
+    let open = |name: TableName| match store.array(name.as_str()).and_then(|array| Ok((array.is_sealed()?, array))) {
+        Err(Error::UnknownArray(_) | Error::ArrayDropped(_)) => None,
+        opened => Some(opened.map(|(is_sealed, array)| (array, is_sealed))),
+    };
+    Ok(store.array_names().into_iter().filter_map(open).collect::<Result<_, _>>()?)
 }
 
 fn retired_bytes(manifest: &Manifest) -> u64 {
@@ -69,18 +95,29 @@ fn status_json(snapshot: &Snapshot) -> Result<Value> {
             "declared_in": entry.origin.declared_in,
         }))
     };
+    let describe_array = |(array, is_sealed): (SharedArray, bool)| {
+        json!({
+            "name": array.name(),
+            "shape": array.spec().shape,
+            "dtype": array.spec().dtype,
+            "bytes": array.spec().bytes() as u64,
+            "sealed": is_sealed,
+            "path": array.path().to_string_lossy(),
+        })
+    };
     let manifest = snapshot.manifest();
     Ok(json!({
         "store": snapshot.store().path().to_string_lossy(),
         "snapshot": (!manifest.snapshot.is_nil()).then_some(manifest.snapshot),
         "tables": manifest.tables.keys().map(describe).collect::<Result<Vec<_>>>()?,
+        "arrays": arrays(snapshot.store())?.into_iter().map(describe_array).collect::<Vec<_>>(),
         "old_versions": manifest.retired.len(),
         "old_bytes": retired_bytes(manifest),
     }))
 }
 
 pub fn drop(context: &Context, names: &[String]) -> Result<()> {
-    context.store.drop_tables(names)?.iter().for_each(|name| context.terminal.inform(&format!("Dropped `{name}`")));
+    context.store.drop(names)?.iter().for_each(|name| context.terminal.inform(&format!("Dropped `{name}`")));
     Ok(())
 }
 

@@ -19,7 +19,7 @@ use crate::output::{Encoding, Sink};
 use crate::pipeline::Plan;
 use crate::program::Counts;
 use crate::sql::{FILE_SHIFT, Query};
-use crate::widening::with_widening;
+use crate::widening::{survey, with_widening};
 use crate::{Format, Output, Pipeline, Progress, Result, StageReport};
 
 /// Below this, building dictionaries of whole tables would cost more than it saves.
@@ -60,8 +60,7 @@ impl Job<'_> {
                 // What has been streamed cannot be redone, so the types are settled first.
                 let (mut source, _scratch) = self.open(None)?;
                 if source.is_sampled() {
-                    self.progress.begin("checking types", 0);
-                    source = source.survey_all(self.threads)?;
+                    source = survey(&source, self.threads, &*self.progress)?;
                 }
                 let (source, plan) = self.plan(&Arc::new(source))?;
                 let encoding = Encoding::new(output.format(), plan.schema())?;
@@ -126,8 +125,11 @@ impl Job<'_> {
                 let shared = repays_dictionaries.then(|| program.with_dictionaries()).transpose()?;
                 let mut append = |file, chunk| writer.append(file, chunk);
                 let (running, mut counts) = (shared.as_ref().unwrap_or(program), Counts::default());
-                self.events(source)
-                    .run(columns, running, encoding, self.threads, &mut append, &mut |piece| counts.add(piece))?;
+                let mut count = |piece: &Counts| {
+                    counts.add(piece);
+                    Ok(())
+                };
+                self.events(source).run(columns, running, encoding, self.threads, &mut append, &mut count)?;
                 JobReport {
                     rows_in: counts.rows_in,
                     rows_out: counts.rows_out,
@@ -152,7 +154,7 @@ fn write_query(
 ) -> Result<JobReport> {
     query.unindexed_joins().for_each(|reason| progress.notice(&reason));
     let (mut encoder, mut output, mut rows_out) = (encoding.encoder(), 0, 0);
-    for batch in query.numbered_batches()? {
+    for batch in query.numbered_batches(progress)? {
         for (file, part) in split_by_file(batch?, query.is_row_by_row()) {
             if file != output {
                 encoder.flush()?.map_or(Ok(()), |chunk| writer.append(output, chunk))?;

@@ -13,7 +13,7 @@ use refmap_store::{Snapshot, describe_type};
 
 use crate::events::Events;
 use crate::sql::{Planned, Query, SqlOptions, plan_sql};
-use crate::{Error, Program, Result, TableRequest, TableSource};
+use crate::{Error, Function, Program, Result, TableRequest, TableSource};
 
 /// Far above any real pipeline or query.
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -25,6 +25,7 @@ pub struct Pipeline {
     path: PathBuf,
     spec: PipelineSpec,
     sql: Option<String>,
+    functions: Vec<Arc<dyn Function>>,
 }
 
 pub(crate) enum Plan {
@@ -56,7 +57,7 @@ impl Pipeline {
         let (mut spec, sql) = parse().map_err(|error| error.context(shown_path.display()))?;
         settings.iter().try_for_each(|(name, value)| spec.params.set(name, value))?;
         let path = folder.join(shown_path.file_name().unwrap_or_default());
-        Ok(Self { shown_path: shown_path.into(), path, spec, sql })
+        Ok(Self { shown_path: shown_path.into(), path, spec, sql, functions: Vec::new() })
     }
 
     pub fn path(&self) -> &Path {
@@ -92,6 +93,24 @@ impl Pipeline {
         self
     }
 
+    /// Lets expressions call these.
+    pub fn with_functions(self, functions: Vec<Arc<dyn Function>>) -> Self {
+        Self { functions, ..self }
+    }
+
+    /// Changes whenever the pipeline's files or parameters say something else.
+    pub fn digest(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(format!("{:?} {:?}", self.spec, self.sql).as_bytes())
+    }
+
+    /// Whether the pipeline may read this table. It errs towards yes.
+    pub fn mentions(&self, table: &str) -> bool {
+        let table = table.to_lowercase();
+        let looks_up = |stage: &Stage| matches!(stage, Stage::Lookup(lookup) if lookup.table.to_lowercase() == table);
+        self.spec.stages.iter().any(looks_up)
+            || self.sql.as_ref().is_some_and(|sql| sql.to_lowercase().contains(&table))
+    }
+
     pub(crate) fn read_settings(&self) -> &ReadSettings {
         &self.spec.events
     }
@@ -116,11 +135,16 @@ impl Pipeline {
         threads: usize,
     ) -> Result<(Plan, BTreeSet<String>)> {
         let planned = match &self.sql {
-            None => stages::lower(&self.spec, snapshot, events).map(|(program, text_columns)| {
+            None => stages::lower(&self.spec, &self.functions, snapshot, events).map(|(program, text_columns)| {
                 (Plan::Program { columns: program.input_columns(), program: Arc::new(program) }, text_columns)
             }),
             Some(sql) => {
-                let options = SqlOptions { threads, use_indexes: true, params: self.spec.params.clone() };
+                let options = SqlOptions {
+                    threads,
+                    use_indexes: true,
+                    params: self.spec.params.clone(),
+                    functions: self.functions.clone(),
+                };
                 plan_sql(sql, snapshot, Some(events), &options).and_then(|Planned { query, text_columns }| {
                     query.check_column_names()?;
                     let plan = query.as_program().map(|(program, columns)| Plan::Program { program, columns });

@@ -13,11 +13,16 @@ use super::expression::{Columns, Compiler, find_column, split_alias, unquote};
 use crate::events::Events;
 use crate::program::{Builder, Slot};
 use crate::sql::new_session;
-use crate::{Error, Program, Result, StageKind};
+use crate::{Error, Function, Program, Result, StageKind};
 
 /// Also returns the guessed event columns that probe a text key.
-pub(super) fn lower(spec: &PipelineSpec, snapshot: &Snapshot, events: &Events) -> Result<(Program, BTreeSet<String>)> {
-    let state = new_session(1)?;
+pub(super) fn lower(
+    spec: &PipelineSpec,
+    functions: &[Arc<dyn Function>],
+    snapshot: &Snapshot,
+    events: &Events,
+) -> Result<(Program, BTreeSet<String>)> {
+    let state = new_session(1, functions)?;
     let (builder, slots) = Builder::new(&state, events.schema());
     let mut columns = Columns::new();
     for (field, slot) in events.schema().fields().iter().zip(slots) {

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 
 pub(crate) use self::builder::{Builder, Slot};
 pub(crate) use self::counts::Counts;
@@ -58,6 +58,16 @@ impl Program {
     pub(crate) fn passes_through(&self, column: usize) -> Option<usize> {
         let (_, slot) = self.inputs.iter().find(|(input, _)| *input == column)?;
         self.outputs.iter().position(|output| output == slot)
+    }
+
+    /// The same program, with one more input column that it carries to the end of its output.
+    pub(crate) fn carrying(&self, field: FieldRef) -> Self {
+        let (mut program, slot) = (self.clone(), Slot(self.slot_count));
+        program.slot_count += 1;
+        program.inputs.push((usize::MAX, slot));
+        program.outputs.push(slot);
+        program.schema = Arc::new(Schema::new([&self.schema.fields()[..], &[field]].concat()));
+        program
     }
 
     /// The same program, giving the text of small tables as dictionaries.

@@ -15,7 +15,8 @@ mod session;
 
 pub(crate) use self::arithmetic::check_negations;
 pub(crate) use self::parse::{bind_params, parse_expression};
-pub(crate) use self::provider::FILE_SHIFT;
+pub use self::provider::ROW_NUMBER;
+pub(crate) use self::provider::{FILE_SHIFT, with_number};
 pub(crate) use self::query::{Planned, plan_sql};
 pub use self::query::{Query, SqlOptions};
 pub(crate) use self::session::new_session;

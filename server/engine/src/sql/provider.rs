@@ -26,10 +26,16 @@ use crate::{Error, Program, Result};
 
 /// A row's number is its file's position shifted by this, plus the rows before it.
 pub(crate) const FILE_SHIFT: u32 = 40;
-pub(super) const ROW_NUMBER: &str = "__refmap_row";
+/// The name of a last column that says which event each row came from.
+pub const ROW_NUMBER: &str = "__refmap_row";
 
 /// More rows than any table has, so that a hash join builds on the table and streams the events.
 const ASSUMED_EVENTS: usize = 1 << 34;
+
+pub(crate) fn with_number(schema: &Schema) -> SchemaRef {
+    let number = Arc::new(Field::new(ROW_NUMBER, DataType::UInt64, false));
+    Arc::new(Schema::new([&schema.fields()[..], &[number]].concat()))
+}
 
 pub(super) fn provider_of<T: TableProvider + Clone>(scan: &TableScan) -> Option<T> {
     source_as_provider(&scan.source).ok()?.downcast_ref::<T>().cloned()
@@ -125,8 +131,7 @@ impl EventsProvider {
     }
 
     fn numbered(&self, schema: &SchemaRef) -> SchemaRef {
-        let number = self.is_numbered.then(|| Arc::new(Field::new(ROW_NUMBER, DataType::UInt64, false)));
-        Arc::new(Schema::new(schema.fields().iter().cloned().chain(number).collect::<Vec<_>>()))
+        if self.is_numbered { with_number(schema) } else { schema.clone() }
     }
 
     fn stream(
@@ -152,6 +157,7 @@ impl EventsProvider {
             let mut count = |counts: &crate::program::Counts| {
                 self.rows_read.fetch_add(counts.rows_in, Ordering::Relaxed);
                 fused.counts.lock().add(counts);
+                Ok(())
             };
             let run = Encoding::new(None, &schema).and_then(|encoding| {
                 self.events.run(&columns, &fused.program, &encoding, threads, &mut send, &mut count)

@@ -22,7 +22,9 @@ use super::numbering::number_rows;
 use super::parse::{bind_params, parse_query, to_logical_plan};
 use super::session::new_session;
 use crate::events::Events;
-use crate::{Error, Output, Program, Result, StageReport};
+use crate::{Error, Function, Output, Program, Progress, Result, StageReport};
+
+const POLL: std::time::Duration = std::time::Duration::from_millis(50);
 
 #[derive(Clone, Debug)]
 pub struct SqlOptions {
@@ -30,11 +32,12 @@ pub struct SqlOptions {
     /// Off, DataFusion's own scans and joins run, and give the same rows.
     pub use_indexes: bool,
     pub params: Params,
+    pub functions: Vec<Arc<dyn Function>>,
 }
 
 impl Default for SqlOptions {
     fn default() -> Self {
-        Self { threads: crate::default_threads(), use_indexes: true, params: Params::default() }
+        Self { threads: crate::default_threads(), use_indexes: true, params: Params::default(), functions: Vec::new() }
     }
 }
 
@@ -62,7 +65,7 @@ pub(crate) fn plan_sql(
 ) -> Result<Planned> {
     let (mut statement, is_explain) = parse_query(sql)?;
     bind_params(&mut statement, &options.params)?;
-    let mut state = new_session(options.threads)?;
+    let mut state = new_session(options.threads, &options.functions)?;
     let written = to_logical_plan(statement, &state, snapshot, events, options.use_indexes)?;
     if events.is_some() && event_scans(&written).is_empty() {
         return Err(Error::Invalid(
@@ -121,22 +124,26 @@ impl Query {
     }
 
     /// Runs the query on threads that last only as long as this call.
-    pub fn write(&self, output: Output<'_>) -> Result<()> {
+    pub fn write(&self, output: Output<'_>, progress: &dyn Progress) -> Result<()> {
         if output.format().is_some() {
             self.check_column_names()?;
         }
         let columns: Vec<usize> = (0..self.schema.fields().len()).collect();
-        output.write_all(&self.schema, self.numbered_batches()?.map(|batch| Ok(batch?.project(&columns)?)))
+        output.write_all(&self.schema, self.numbered_batches(progress)?.map(|batch| Ok(batch?.project(&columns)?)))
     }
 
-    pub(crate) fn numbered_batches(&self) -> Result<Box<dyn Iterator<Item = Result<RecordBatch>>>> {
+    /// `progress` is asked now and then whether to go on.
+    pub(crate) fn numbered_batches<'a>(
+        &self,
+        progress: &'a dyn Progress,
+    ) -> Result<Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>> {
         if self.is_explain {
             let lines = Arc::new(StringArray::from_iter_values(self.explain()?.lines()));
             return Ok(Box::new([Ok(RecordBatch::try_new(self.schema.clone(), vec![lines])?)].into_iter()));
         }
         let runtime = match self.state.config().target_partitions() {
-            1 => tokio::runtime::Builder::new_current_thread().build()?,
-            _ => tokio::runtime::Builder::new_multi_thread().worker_threads(self.threads).build()?,
+            1 => tokio::runtime::Builder::new_current_thread().enable_time().build()?,
+            _ => tokio::runtime::Builder::new_multi_thread().worker_threads(self.threads).enable_time().build()?,
         };
         let stream = runtime
             .block_on(async { Ok::<_, Error>(execute_stream(self.physical_plan().await?, self.state.task_ctx())?) })?;
@@ -144,7 +151,14 @@ impl Query {
         let mut running = (stream, runtime);
         Ok(Box::new(std::iter::from_fn(move || {
             let (stream, runtime) = &mut running;
-            Some(runtime.block_on(stream.next())?.map_err(Error::from))
+            loop {
+                if let Err(stop) = progress.advance(0, 0) {
+                    return Some(Err(stop));
+                }
+                if let Ok(batch) = runtime.block_on(async { tokio::time::timeout(POLL, stream.next()).await }) {
+                    return Some(batch?.map_err(Error::from));
+                }
+            }
         })))
     }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use refmap_ingest::BATCH_ROWS;
 
 use super::arithmetic::{CheckedSums, IntegerOperators};
-use crate::Result;
+use crate::function::to_udf;
+use crate::{Function, Result};
 
 /// The threads that read events, which is apart from how many partitions a plan has.
 struct Threads(usize);
@@ -19,7 +20,7 @@ pub(super) fn threads_of(session: &dyn Session) -> usize {
     session.config().get_extension::<Threads>().map_or(1, |threads| threads.0)
 }
 
-pub(crate) fn new_session(threads: usize) -> Result<SessionState> {
+pub(crate) fn new_session(threads: usize, functions: &[Arc<dyn Function>]) -> Result<SessionState> {
     let mut config = SessionConfig::new()
         .with_target_partitions(1)
         .with_extension(Arc::new(Threads(threads)))
@@ -38,6 +39,7 @@ pub(crate) fn new_session(threads: usize) -> Result<SessionState> {
         .with_analyzer_rule(Arc::new(CheckedSums));
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(IntegerOperators));
     let mut state = builder.build();
+    functions.iter().try_for_each(|function| state.register_udf(to_udf(function)).map(drop))?;
     state.mark_start_execution();
     Ok(state)
 }

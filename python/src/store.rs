@@ -1,0 +1,180 @@
+//! A store, and opening what is in it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::UInt8Type;
+use pyo3::prelude::*;
+use pyo3_arrow::{PyArray, PyRecordBatchReader, PyTable};
+use refmap_engine::{
+    Enricher, Function, LoadOptions, Query, SqlOptions, TableRequest, TableSource, default_threads, load_tables,
+};
+use refmap_schemas::{Params, TableSpec};
+use refmap_store::{ArraySpec, Retention, Snapshot};
+
+use crate::array::{Array, Blob};
+use crate::error::Result;
+use crate::function::PythonFunction;
+use crate::memory::Memory;
+use crate::pipeline::{Pipeline, collect};
+use crate::supervise::Watch;
+use crate::table::{Table, to_table};
+
+#[pyclass(frozen, module = "refmap._native")]
+pub struct Store(refmap_store::Store);
+
+impl Store {
+    fn load_all(
+        &self,
+        requests: Vec<TableRequest>,
+        force: bool,
+        replace: bool,
+        progress: &Bound<'_, PyAny>,
+    ) -> Result<Snapshot> {
+        let (options, watch) = (LoadOptions { threads: default_threads(), force, replace }, Watch::new(progress)?);
+        Ok(watch.run(progress.py(), || load_tables(&self.0, requests, options, &*watch))?.snapshot)
+    }
+
+    fn snapshot_of(&self, versions: BTreeMap<String, String>) -> Result<Snapshot> {
+        let parsed = versions.iter().map(|(name, version)| Ok((name.parse()?, version.parse()?)));
+        Ok(self.0.snapshot_of(parsed.collect::<Result<Vec<_>>>()?)?)
+    }
+}
+
+#[pymethods]
+impl Store {
+    #[new]
+    fn new(path: Option<PathBuf>) -> Result<Self> {
+        Ok(Self(refmap_store::Store::locate(path.as_deref())?))
+    }
+
+    #[getter]
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn table_names(&self) -> Result<Vec<String>> {
+        Ok(self.0.manifest()?.tables.keys().map(ToString::to_string).collect())
+    }
+
+    fn table(&self, py: Python<'_>, name: String, version: Option<String>) -> Result<Table> {
+        let table = match version {
+            Some(version) => self.snapshot_of([(name.clone(), version)].into())?.table(&name)?,
+            None => self.0.table(&name)?,
+        };
+        Ok(Table::new(py, table.into()))
+    }
+
+    /// `definition` is a table's section of a pipeline file, as JSON.
+    fn load(
+        &self,
+        name: &str,
+        definition: &str,
+        batches: Option<PyRecordBatchReader>,
+        force: bool,
+        replace: bool,
+        progress: &Bound<'_, PyAny>,
+    ) -> Result<Table> {
+        let (mut spec, here): (TableSpec, _) =
+            (serde_json::from_str(definition)?, std::env::current_dir().map_err(PyErr::from)?);
+        spec.source.iter_mut().for_each(|source| *source = refmap_ingest::anchor(&here, source));
+        let source =
+            batches.map(PyRecordBatchReader::into_reader).transpose()?.map_or(TableSource::Files, TableSource::Batches);
+        let request = TableRequest { name: name.parse()?, spec, source, declared_in: None };
+        Ok(Table::new(progress.py(), self.load_all(vec![request], force, replace, progress)?.table(name)?.into()))
+    }
+
+    fn load_file(
+        &self,
+        path: PathBuf,
+        settings: Vec<(String, String)>,
+        force: bool,
+        replace: bool,
+        progress: &Bound<'_, PyAny>,
+    ) -> Result<()> {
+        self.load_all(refmap_engine::Pipeline::open(path, &settings)?.tables()?, force, replace, progress).map(drop)
+    }
+
+    /// With `versions`, the pipeline reads exactly those, and nothing is loaded.
+    fn pipeline(
+        &self,
+        path: PathBuf,
+        settings: Vec<(String, String)>,
+        functions: BTreeMap<String, Py<PyAny>>,
+        versions: Option<BTreeMap<String, String>>,
+        replace: bool,
+        progress: &Bound<'_, PyAny>,
+    ) -> Result<Pipeline> {
+        let functions = functions
+            .into_iter()
+            .map(|(name, adapter)| Arc::new(PythonFunction { name, adapter }) as Arc<dyn Function>);
+        let pipeline = refmap_engine::Pipeline::open(path, &settings)?.with_functions(functions.collect());
+        let snapshot = match versions {
+            Some(versions) => self.snapshot_of(versions)?,
+            None => self
+                .load_all(pipeline.tables()?, false, replace, progress)?
+                .narrow(|name| pipeline.mentions(name.as_str())),
+        };
+        Ok(Pipeline(Arc::new(Enricher::new(pipeline, snapshot))))
+    }
+
+    /// `params` is a JSON object.
+    fn sql(&self, py: Python<'_>, query: &str, params: &str) -> Result<PyTable> {
+        let (options, watch) =
+            (SqlOptions { params: serde_json::from_str::<Params>(params)?, ..SqlOptions::default() }, Watch::default());
+        let run = || collect(|output| Query::new(query, &self.0.snapshot()?, &options)?.write(output, &watch));
+        Ok(to_table(watch.run(py, run)?)?)
+    }
+
+    fn drop(&self, py: Python<'_>, names: Vec<String>) -> Result<()> {
+        Ok(py.detach(|| refmap_store::Store::drop(&self.0, &names)).map(drop)?)
+    }
+
+    fn collect(&self, py: Python<'_>, all: bool) -> Result<u64> {
+        Ok(py.detach(|| self.0.collect(if all { Retention::None } else { Retention::Usual }))?.freed_bytes)
+    }
+
+    fn collect_scratch(&self, py: Python<'_>) -> Result<()> {
+        Ok(py.detach(|| self.0.collect_scratch())?)
+    }
+
+    fn array_names(&self) -> Vec<String> {
+        self.0.array_names().iter().map(ToString::to_string).collect()
+    }
+
+    fn create_array(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        dtype: String,
+        item_bytes: u64,
+        shape: Vec<u64>,
+    ) -> Result<Array> {
+        let (name, spec) = (name.parse()?, ArraySpec { dtype, item_bytes, shape });
+        Ok(Array(Arc::new(py.detach(|| self.0.create_array(&name, &spec))?)))
+    }
+
+    /// With `id`, a later array of the same name is not accepted.
+    fn array(&self, name: &str, id: Option<&str>) -> Result<Array> {
+        match (self.0.array(name), id) {
+            (Ok(array), _) if id.is_none_or(|id| id == array.id().to_string()) => Ok(Array(Arc::new(array))),
+            (Ok(_), _) | (Err(refmap_store::Error::UnknownArray(_)), Some(_)) => {
+                Err(refmap_store::Error::ArrayDropped(name.parse()?).into())
+            }
+            (Err(error), _) => Err(error.into()),
+        }
+    }
+
+    /// Each part is an Arrow array of bytes.
+    fn share(&self, py: Python<'_>, parts: Vec<PyArray>) -> Result<Blob> {
+        let parts: Vec<&[u8]> =
+            parts.iter().map(|part| part.array().as_primitive::<UInt8Type>().values().as_ref()).collect();
+        Ok(Blob(py.detach(|| self.0.share(&parts))?))
+    }
+
+    fn shared(&self, id: &str) -> Result<Vec<Memory>> {
+        Ok(self.0.shared(id.parse()?)?.into_iter().map(Memory::read_only).collect())
+    }
+}

@@ -1,0 +1,80 @@
+//! Bytes that one process shares with others for as long as it holds them. `FORMAT.md` specifies the file.
+
+use std::io::{ErrorKind, IoSlice, Write};
+
+use arrow::buffer::Buffer;
+use fs_err::File;
+use uuid::Uuid;
+
+use crate::mapping::Mapping;
+use crate::store::SCRATCH;
+use crate::write::{ALIGNMENT, BLOCK_BYTES, make_read_only, reserve};
+use crate::{Error, Lease, Result, Store};
+
+const BLOB_FILE: &str = "blob";
+const WORD: usize = size_of::<u64>();
+
+/// The owner's side. Dropping it frees the space, once the last reader has unmapped it.
+pub struct Blob {
+    id: Uuid,
+    _lease: Lease,
+}
+
+impl Blob {
+    pub fn id(&self) -> Uuid {
+        self.id
+    }
+}
+
+impl Store {
+    /// Copies these parts into one temporary file. It is not synced, since it never outlives its owner.
+    pub fn share(&self, parts: &[&[u8]]) -> Result<Blob> {
+        static PADDING: [u8; ALIGNMENT as usize] = [0; ALIGNMENT as usize];
+        self.collect_scratch()?;
+        let lengths = parts.iter().map(|part| part.len()).chain([parts.len()]);
+        let trailer: Vec<u8> = lengths.flat_map(|length| (length as u64).to_le_bytes()).collect();
+        let padded =
+            parts.iter().flat_map(|&part| [part, &PADDING[..part.len().next_multiple_of(PADDING.len()) - part.len()]]);
+        let mut slices: Vec<IoSlice<'_>> =
+            padded.chain([&*trailer]).filter(|bytes| !bytes.is_empty()).map(IoSlice::new).collect();
+
+        let id = Uuid::now_v7();
+        let lease = self.lease(self.path().join(SCRATCH).join(id.to_string()))?;
+        let mut file = File::create_new(lease.path().join(BLOB_FILE))?;
+        reserve(&file, slices.iter().map(|slice| slice.len() as u128).sum())?;
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let written = file.write_vectored(rest)?;
+            IoSlice::advance_slices(&mut rest, written);
+        }
+        make_read_only(&file)?;
+        Ok(Blob { id, _lease: lease })
+    }
+
+    /// Maps the parts of a blob, which any local process may do while its owner holds it.
+    pub fn shared(&self, id: Uuid) -> Result<Vec<Buffer>> {
+        let file = match File::open(self.path().join(SCRATCH).join(id.to_string()).join(BLOB_FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Err(Error::Released),
+            opened => opened?,
+        };
+        let mapping = Mapping::of_file(&file, file.metadata()?.len())?;
+        if mapping.bytes().len() >= BLOCK_BYTES {
+            mapping.expect_bulk_reads();
+        }
+        split_parts(&mapping.buffer()).ok_or_else(|| mapping.damaged("its parts do not fit in it"))
+    }
+}
+
+fn split_parts(file: &Buffer) -> Option<Vec<Buffer>> {
+    let (rest, count) = file.split_last_chunk::<WORD>()?;
+    let (body, lengths) =
+        rest.split_at(rest.len().checked_sub((u64::from_le_bytes(*count) as usize).checked_mul(WORD)?)?);
+    let mut start = 0usize;
+    let next = |length: &[u8; WORD]| {
+        let length = u64::from_le_bytes(*length) as usize;
+        let part = (start.checked_add(length)? <= body.len()).then(|| file.slice_with_length(start, length))?;
+        start += length.next_multiple_of(ALIGNMENT as usize);
+        Some(part)
+    };
+    lengths.as_chunks().0.iter().map(next).collect()
+}

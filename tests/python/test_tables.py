@@ -1,0 +1,179 @@
+import datetime as dt
+import gc
+import multiprocessing
+import pickle
+import subprocess
+import sys
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import refmap
+
+ROWS = {"id": ["a", "b", "c"], "n": [9007199254740995, 2, None]}
+
+
+@pytest.fixture
+def table(store):
+    return store.load("t", ROWS, key="id")
+
+
+SOURCES = {
+    "pandas": lambda: pd.DataFrame({"id": ROWS["id"], "n": pd.array(ROWS["n"])}),
+    "pandas index": lambda: pd.DataFrame({"id": ROWS["id"], "n": pd.array(ROWS["n"])}).set_index("id"),
+    "polars": lambda: pl.DataFrame(ROWS),
+    "lazy polars": lambda: pl.LazyFrame(ROWS),
+    "duckdb": lambda: duckdb.from_arrow(pa.table(ROWS)),
+    "generator": lambda: pa.RecordBatchReader.from_batches(pa.table(ROWS).schema, iter(pa.table(ROWS).to_batches(1))),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_any_frame_or_stream_loads(store, source):
+    assert store.load("t", SOURCES[source](), key="id").to_arrow() == pa.table(ROWS)
+
+
+def test_files_load_with_settings_and_the_command_sees_them(store, project):
+    path = project.write("t.csv", "Title\nzip;town\n501;A\n502;B\n")
+    with pytest.warns(UserWarning, match="above the header"):
+        first = store.load("t", path, key="zip", types={"zip": "text"})
+    assert store.load("t", [path], key="zip", types={"zip": "text"}).version == first.version
+    assert project.rows("get", "t", "501") == [("501", "A")]
+    assert store.sql("SELECT town FROM t WHERE zip = $zip", {"zip": "502"}).to_pydict() == {"town": ["B"]}
+
+
+def test_other_libraries_read_a_table_in_place(store):
+    table = store.load("t", {"n": np.arange(1_000_000)})
+    address = table.to_arrow()["n"].chunk(0).buffers()[1].address
+    with open("/proc/self/maps") as maps:
+        [mapped] = [line.split()[0].split("-") for line in maps if str(table.path) in line]
+    assert int(mapped[0], 16) <= address < int(mapped[1], 16)
+    assert pa.table(table)["n"].chunk(0).buffers()[1].address == address
+    assert pl.DataFrame(table)["n"].to_numpy().ctypes.data == address
+    assert pa.chunked_array(table.to_pandas()["n"]).chunk(0).buffers()[1].address == address
+    assert duckdb.sql('SELECT max(n) FROM "table"').fetchall() == [(999_999,)]
+
+
+KEYS = ["b", "x", None, "a"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        KEYS,
+        np.array(KEYS),
+        pd.Series(KEYS),
+        pd.Index(KEYS),
+        pd.Categorical(KEYS),
+        pl.Series(KEYS),
+        pa.chunked_array([KEYS[:1], KEYS[1:]]),
+    ],
+    ids=lambda keys: type(keys).__module__ + type(keys).__name__,
+)
+def test_lookup_gives_a_row_for_each_key_of_any_container(table, keys):
+    assert table.lookup(keys, columns=["n"]) == pa.table({"n": [2, None, None, 9007199254740995]})
+
+
+def test_lookup_by_composite_key_never_swaps_the_parts(store):
+    table = store.load("t", {"a": [1, 2], "b": [2, 1], "v": ["12", "21"]}, key=["a", "b"])
+    swapped = {"b": [2, 9], "other": [0, 0], "A": [1, 9]}
+    for keys in [
+        [(1, 2), None],
+        np.array([[1, 2], [9, 9]]),
+        swapped,
+        pd.DataFrame(swapped),
+        pl.DataFrame(swapped),
+        pa.table(swapped),
+    ]:
+        assert table.lookup(keys, "v")["v"].to_pylist() == ["12", None]
+    assert table[2, 1]["v"] == "21"
+    with pytest.raises(refmap.KeyTypeError):
+        table.lookup({"b": [2], "x": [1]})
+    assert table.lookup([]).schema.names == ["a", "b", "v"]
+
+
+def test_a_table_acts_as_a_dict(store):
+    row = {
+        "k": 2**64 - 1, "text": "é", "raw": b"\0", "flag": True, "ratio": 0.5, "nothing": None, "list": [1],
+        "day": dt.date(2027, 1, 2), "at": dt.datetime(2027, 1, 2, 3), "zoned": dt.datetime(2027, 1, 2, tzinfo=dt.UTC),
+        "price": Decimal("2.50"),
+    }  # fmt: skip
+    columns = pa.Table.from_pylist([{**row, "k": 0}]).set_column(0, "k", pa.array([row["k"]], pa.uint64()))
+    for key in ["k", "text", "raw", "flag", "day", "at", "zoned", "price"]:
+        table = store.load("t", columns, key=key)
+        assert table[row[key]] == table.get(row[key]) == row
+        assert (len(table), list(table), row[key] in table, None in table) == (1, [row[key]], True, False)
+    table = store.load("t", {"k": [5]}, key="k")
+    assert [key in table for key in (np.int8(5), 5.0, "05", 5.5, 2**64 + 5, float("nan"))] == [True] * 3 + [False] * 3
+    assert table.get(6, "none") == "none"
+    with pytest.raises(KeyError):
+        table[6]
+
+
+def look_up(table):
+    return table["b"]["n"], table.lookup(["b"])["n"].to_pylist()
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_pickled_table_keeps_its_version_in_workers(store, table, method):
+    assert len(pickle.dumps(table)) < 400
+    store.load("t", {"id": ["b"], "n": [-1]}, key="id")
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        assert pool.map(look_up, [table] * 4) == [(2, [2])] * 4
+    assert store.gc(all=True) == 0, "a child's exit releases nothing of its parent's"
+
+
+def test_buffers_outlive_their_table_and_a_stale_handle_is_an_error(store, table):
+    column, pickled = table.to_arrow()["id"], pickle.dumps(table)
+    table.close()
+    store.load("t", {"id": ["new"]}, key="id")
+    store.drop("t")
+    gc.collect()
+    assert store.gc(all=True) > 0
+    assert column.to_pylist() == ROWS["id"]
+    with pytest.raises(refmap.GoneError):
+        pickle.loads(pickled)
+    with pytest.raises(ValueError, match="closed"):
+        table["a"]
+
+
+def test_a_reader_without_refmap_survives_a_refresh_and_gc(store, table):
+    script = """
+import pyarrow as pa, sys
+table = pa.ipc.open_file(pa.memory_map(sys.argv[1])).read_all()
+print(flush=True)
+input()
+print(table["id"][2])
+"""
+    command = [sys.executable, "-c", script, store.path / "current/t.arrow"]
+    reader = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    reader.stdout.readline()
+    table.close()
+    store.load("t", {"id": ["new"]}, key="id")
+    assert store.gc(all=True) > 0
+    assert reader.communicate(b"\n")[0] == b"c\n"
+
+
+def test_opening_a_table_many_times_maps_it_once(store, table):
+    handles = [store.table("t") for _ in range(2000)]
+    with open("/proc/self/maps") as maps:
+        assert maps.read().count(str(handles[-1].path)) == 1
+
+
+def test_errors_have_their_own_classes_and_reprs_escape_data(store, table):
+    with pytest.raises(refmap.TableNotFoundError, match="did you mean `t`"):
+        store.table("tt")
+    with pytest.raises(refmap.NotFoundError, match="did you mean `id`"):
+        table.lookup(["a"], ["idd"])
+    with pytest.raises(refmap.KeyTypeError, match="CAST"):
+        table.lookup([1])
+    with pytest.raises(refmap.DataError, match="row 1 and.* row 2"):
+        store.load("d", {"k": [1, 1], "v": [1, 2]}, key="k")
+    with pytest.raises(TypeError, match="`kye` is not a setting"):
+        store.load("d", ROWS, kye="id")
+    assert "3 rows, key id" in repr(table)
+    assert "<script" not in store.load("h", {"<script>": ["<script>"]})._repr_html_()
