@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import refmap
+from serving import PIPELINE, Server
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "release" / "refmap"
@@ -75,3 +76,26 @@ def project(tmp_path):
 @pytest.fixture
 def store(project):
     return refmap.open(project.store)
+
+
+@pytest.fixture
+def serve(project):
+    """Starts servers, and ends them after the test."""
+    started = []
+
+    def start(*arguments, **env):
+        started.append(Server(project, *arguments, **env))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture
+def server(project, serve):
+    """Serves the pipeline `p`, which looks `k` up in `t`."""
+    project.write("t.csv", "k,v\n1,one\n2,two\n")
+    server = serve(project.write("p.toml", PIPELINE))
+    server.wait_until_ready()
+    return server

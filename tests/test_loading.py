@@ -142,3 +142,9 @@ def test_the_nearest_store_is_used_and_a_new_one_is_announced(project):
 def test_misuse_exits_with_2(project, arguments):
     project.load("t", "k\n1\n", "--key", "k")
     assert "Usage:" in project.fails(*arguments, status=2)
+
+
+def test_a_source_with_no_rows_empties_a_table_only_by_force(project):
+    project.load("t", "k\n1\n")
+    assert "--force" in project.fails("load", "t", project.write("t.csv", "k\n"))
+    assert "(0 rows" in project.run("load", "t", "t.csv", "--force").log

@@ -113,7 +113,9 @@ def test_results_are_never_mixed_with_an_earlier_jobs_or_with_other_data(project
     copy("*.parquet")
     copy("**/*.parquet")
     assert "b.parquet from an earlier job" in copy("a.parquet", status=1)
+    assert "own input a.parquet" in copy("out/a.parquet", "--overwrite", status=1)
     copy("a.parquet", "--overwrite")
+    assert "from an earlier job" in copy(project.write("other/a.parquet", {"n": [2]}), status=1)
     assert names(project.folder / "out") == ["_SUCCESS", "_job.json", "a.parquet", "notes.md"]
     project.write("out/b.parquet", "not refmap's")
     assert "which refmap did not write" in copy("*.parquet", "--overwrite", status=1)

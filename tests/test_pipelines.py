@@ -148,3 +148,25 @@ def test_a_mistake_is_named_with_its_fix(project, pipeline, message):
     assert message in project.fails(
         "explain", project.write("p.toml", pipeline), project.write("e.csv", "zip,code\na,1\n")
     )
+
+
+@pytest.mark.parametrize(
+    "probe", ["CAST(a AS TEXT)", "trim(a)", "coalesce(none, a)", "a || ''", "CASE WHEN n * 2 > 0 THEN a END"]
+)
+@pytest.mark.parametrize("written", ["1.10", "501"])
+def test_a_text_files_column_reaches_a_text_key_as_written_through_any_expression(project, probe, written):
+    project.load("t", "k,v\n1.1,no\n1.10,yes\n00501,no\n501,yes\n", "--key", "k")
+    events = f"n,a,none\n1,{written},\n"
+    pipeline = f"""stage = [{{ derive = "{probe} AS p" }}, {{ lookup = "t", on = "p" }}]"""
+    assert enrich(project, pipeline, events)["v"] == ["yes"]
+    for on in [f"{probe} = k", f"{probe} = k OR n = 7"]:
+        assert project.rows("enrich", project.write("p.sql", f"SELECT v FROM events LEFT JOIN t ON {on}"), "e.csv") == [
+            ("yes",)
+        ]
+
+
+def test_a_column_with_no_values_can_be_computed_with(project):
+    assert enrich(project, 'stage = [{ derive = "v * 2 AS w" }]', "id,v\n1,\n")["w"] == [None]
+    assert project.rows(
+        "enrich", project.write("p.sql", "SELECT sum(v) FROM events"), project.write("e.csv", "id,v\n")
+    ) == [(None,)]

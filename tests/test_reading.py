@@ -188,6 +188,10 @@ def test_declared_settings_override_guesses(project):
 
 def test_a_data_row_is_never_taken_for_a_title(project):
     assert project.read("tag\nred\np;q\n").to_pydict() == {"tag": ["red", "p;q"]}
+    assert project.read("tag\nred\np;q\nr;s\n").num_rows == 3
+    assert project.read("name,\nann,x\nbob,y\n").to_pydict() == {"name": ["ann", "bob"], "column2": ["x", "y"]}
+    assert project.read("Country list\ncode;name\nNA;Namibia\n").column_names == ["code", "name"]
+    assert "has 2 fields" in project.fails("load", "t", project.write("t.csv", "full name\nSmith, J\nDoe, J\n"))
     assert project.read(",a\n0,x\n1,y\n").to_pydict() == {"column1": [0, 1], "a": ["x", "y"]}
 
 
@@ -216,3 +220,10 @@ def test_bad_input_is_named_and_publishes_nothing(project, content, options, mes
     project.write("bad", content)
     assert message in project.fails("load", "t", "bad", *options)
     assert project.versions() == {}
+
+
+def test_each_file_is_read_once_and_side_folders_are_not(project):
+    for name in ["in/day/a.csv", "in/_temporary/a.csv"]:
+        project.write(name, "n,m\n1,2\n,\n")
+    log = project.run("load", "t", "in/*/*.csv", "in/day/../day/a.csv").log
+    assert "(1 row," in log and "passed over 1 row(s)" in log

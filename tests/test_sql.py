@@ -236,3 +236,37 @@ def test_a_row_by_row_query_keeps_files_and_order_without_an_index(two_days, que
     for day in range(2):
         expected = [n for n in range(day * 50_000, (day + 1) * 50_000) for _ in range(copies[n % 3])]
         assert pq.read_table(two_days.folder / f"out/{day}.parquet")["n"].to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM m LEFT JOIN a USING (k)",
+        "SELECT * FROM m LEFT JOIN z USING (k) LEFT JOIN a USING (k)",
+        "SELECT * FROM a RIGHT JOIN m USING (k) LEFT JOIN z USING (k)",
+        "SELECT * FROM m FULL JOIN a USING (k) FULL JOIN z USING (k)",
+        "SELECT k, m.k AS mk, a.k AS ak FROM m FULL JOIN a USING (k) WHERE k > 1 ORDER BY k",
+        "SELECT x.*, in_m FROM m LEFT JOIN a x USING (k) WHERE x.k IS NULL OR k = 1",
+        "SELECT m.*, a.* EXCLUDE (k) FROM m LEFT JOIN a USING (k)",
+        "SELECT * EXCLUDE (in_a) FROM (SELECT * FROM m LEFT JOIN a USING (k)) JOIN z USING (k)",
+        "SELECT k, count(a.k) FROM m FULL JOIN a USING (k) GROUP BY k",
+        "SELECT k FROM m JOIN a USING (k) WHERE EXISTS (SELECT 1 FROM z a WHERE a.k = m.k + 1)",
+        "SELECT k FROM m LEFT JOIN a USING (k) WHERE EXISTS (SELECT 1 FROM z WHERE z.k = a.k + 1)",
+        "SELECT 7 // 2, -7 // 2 FROM m",
+    ],
+)
+def test_using_means_what_it_does_in_duckdb_whatever_the_tables_are_called(project, query):
+    db = duckdb.connect()
+    for name, keys in {"a": [1, 3], "m": [1, 2], "z": [2, 3, 4]}.items():
+        table = pa.table({"k": keys, f"in_{name}": keys})
+        project.load(name, table, "--key", "k")
+        db.register(name, table)
+    assert Counter(project.rows("sql", query)) == Counter(db.sql(query).fetchall())
+
+
+@pytest.mark.parametrize(
+    "query", ["SELECT * FROM t NATURAL LEFT JOIN t u", "SELECT k ^ 2 FROM t", "SELECT * FROM t TABLESAMPLE (1 PERCENT)"]
+)
+def test_sql_that_would_silently_mean_something_else_is_refused(project, query):
+    project.load("t", "k\n1\n")
+    assert "hint:" in project.fails("sql", query)

@@ -24,6 +24,8 @@
 //! ```
 
 mod array;
+#[cfg(feature = "flight")]
+pub mod flight;
 mod table;
 
 use std::path::Path;

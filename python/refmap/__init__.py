@@ -12,33 +12,40 @@ from ._native import VERSION as __version__
 from .errors import (
     ArrayBusyError,
     ArrayExistsError,
+    AuthError,
     DataError,
     GoneError,
     KeyTypeError,
+    LimitError,
     NoSpaceError,
     NotFoundError,
     PipelineError,
     RefmapError,
     SealedError,
     TableNotFoundError,
+    UnavailableError,
 )
 
 __all__ = [
-    "Array", "ArrayBusyError", "ArrayExistsError", "DataError", "GoneError", "KeyTypeError", "NoSpaceError",
-    "NotFoundError", "Pipeline", "PipelineError", "Prepared", "RefmapError", "Report", "SealedError", "StageReport",
-    "Store", "Table", "TableNotFoundError", "__version__", "open",
+    "Array", "ArrayBusyError", "ArrayExistsError", "AuthError", "DataError", "GoneError", "KeyTypeError", "LimitError",
+    "NoSpaceError", "NotFoundError", "Pipeline", "PipelineError", "Prepared", "RefmapError", "RemoteArray",
+    "RemotePipeline", "RemoteStore", "Report", "SealedError", "StageReport", "Store", "Table", "TableNotFoundError",
+    "UnavailableError", "__version__", "connect", "open",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from ._array import Array
     from ._pipeline import Pipeline, Report, StageReport
     from ._prepared import Prepared
+    from ._remote import RemotePipeline, RemoteStore, connect
+    from ._remote_array import RemoteArray
     from ._store import Store, open
     from ._table import Table
 else:
     _MODULES = {
         "Array": "._array", "Pipeline": "._pipeline", "Report": "._pipeline", "StageReport": "._pipeline",
         "Prepared": "._prepared", "Store": "._store", "open": "._store", "Table": "._table",
+        "RemoteArray": "._remote_array", "RemotePipeline": "._remote", "RemoteStore": "._remote", "connect": "._remote",
     }  # fmt: skip
 
     # These import pyarrow and NumPy, which would triple the time that the `refmap` command takes to start.

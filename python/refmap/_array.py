@@ -26,8 +26,7 @@ class Array:
     def __init__(self, store: Path, array: _native.Array) -> None:
         self._store, self._array = store, array
         self.shape: tuple[int, ...] = tuple(array.shape)
-        described: Any = ast.literal_eval(array.dtype) if array.dtype.startswith("[") else array.dtype
-        self.dtype: np.dtype[Any] = descr_to_dtype(described)
+        self.dtype = parse_dtype(array.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (str(self._store), self.name, self._array.id)
@@ -90,19 +89,25 @@ class Array:
         return f"<refmap.Array {self.name}: shape {self.shape}, {self.dtype}, {self.nbytes:,} bytes>"
 
 
-def create(store: _native.Store, name: str, shape: int | Sequence[int], dtype: npt.DTypeLike) -> Array:
+def describe(shape: int | Sequence[int], dtype: npt.DTypeLike) -> tuple[str, int, list[int]]:
+    """An array's dtype, item size and shape, as the store has them."""
     kind = np.dtype(dtype)
     if kind.hasobject or not kind.itemsize:
         raise TypeError(
             f"an array of {kind} has no fixed size\nhint: use a number, a date, or text of a set length such as 'U16'"
         )
-    lengths = [operator.index(length) for length in (shape if isinstance(shape, Sequence) else [shape])] + list(
-        kind.shape
-    )
+    lengths = [
+        operator.index(length) for length in (shape if isinstance(shape, Sequence | np.ndarray) else [shape])
+    ] + list(kind.shape)
     if len(lengths) > _MAX_DIMENSIONS or not all(0 <= length < 2**63 for length in lengths):
         raise ValueError(f"{shape} is not a shape: give up to {_MAX_DIMENSIONS} lengths, none negative")
     kind = kind.base.newbyteorder("=")
-    return Array(store.path, store.create_array(name, str(dtype_to_descr(kind)), kind.itemsize, lengths))
+    return str(dtype_to_descr(kind)), kind.itemsize, lengths
+
+
+def parse_dtype(text: str) -> np.dtype[Any]:
+    described: Any = ast.literal_eval(text) if text.startswith("[") else text
+    return descr_to_dtype(described)
 
 
 def _reopen(store: str, name: str, id: str) -> Array:

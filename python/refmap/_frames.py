@@ -1,23 +1,22 @@
-"""Lists, NumPy, pandas and Polars to Arrow, and back. Neither pandas nor Polars is imported unless the user has."""
+"""pandas, Polars and Arrow frames to Arrow tables, and back."""
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ._columns import is_instance, to_array, to_key_part
 from ._native import ROW_NUMBER
 from .errors import KeyTypeError
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 
-
-def is_instance(value: object, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+# Stands in for a pandas column that Arrow has no type for, so that it can pass through but cannot be computed with.
+_OPAQUE = pa.struct([("row of a column that Arrow cannot hold", pa.int64())])
 
 
 def to_paths(paths: object) -> list[str] | None:
@@ -26,65 +25,63 @@ def to_paths(paths: object) -> list[str] | None:
     return [os.fspath(path) for path in each] if all(isinstance(path, str | os.PathLike) for path in each) else None
 
 
-def to_array(values: Any) -> "pa.Array | pa.ChunkedArray":
-    """One column. None, NaN and NaT are null."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if is_instance(values, "polars", "Series"):
-        return pa.chunked_array(values)
-    try:
-        return pa.array(values, from_pandas=True)
-    except OverflowError:
-        # Integers past 63 bits, which are still exact as decimals.
-        return pa.array([None if value is None else Decimal(value) for value in values])
-
-
-def to_table(frame: Any) -> pa.Table:
+def _columns(frame: Any) -> Mapping[Any, Any] | None:
+    """The columns of a dict, or of a pandas or Polars frame. A named pandas index counts as columns too."""
     if is_instance(frame, "pandas", "DataFrame"):
-        return pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+        if not frame.columns.is_unique:
+            raise ValueError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
+        levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        return {name: frame.index.get_level_values(name) for name in levels} | dict(frame.items())
     if is_instance(frame, "polars", "LazyFrame"):
         frame = frame.collect()
-    if isinstance(frame, Mapping):
-        return pa.table({name: to_array(values) for name, values in frame.items()})
-    if not hasattr(frame, "__arrow_c_stream__"):
+    if is_instance(frame, "polars", "DataFrame"):
+        return {column.name: column for column in frame}
+    if isinstance(frame, np.ndarray) and frame.dtype.names:
+        return {name: frame[name] for name in frame.dtype.names}
+    return frame if isinstance(frame, Mapping) else None
+
+
+def to_stream(frame: Any) -> Any:
+    """A frame as an Arrow stream. One that is a stream already stays one, so that it need not fit in memory."""
+    if (columns := _columns(frame)) is not None:
+        return pa.table({str(name): to_array(values) for name, values in columns.items()})
+    if not hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "dtype"):
         raise TypeError(f"expected a pandas, Polars or Arrow frame, or a dict of columns, not {type(frame).__name__}")
-    return pa.table(frame)
-
-
-def to_stream(frame: Any) -> object:
-    """Rows to load. A stream stays one, so that it need not fit in memory, and a named pandas index becomes columns."""
-    if is_instance(frame, "pandas", "DataFrame"):
-        levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-        return to_table(frame.reset_index(levels) if levels else frame)
-    return frame if hasattr(frame, "__arrow_c_stream__") else to_table(frame)
+    return frame
 
 
 def to_keys(keys: Any, key: Sequence[str]) -> pa.Table:
     """A column for each part of `key`."""
     if isinstance(keys, str | bytes):
         raise KeyTypeError("`lookup` takes many keys\nhint: put this one in a list, or use `table[key]`")
-    if isinstance(keys, Mapping) or hasattr(keys, "columns"):
-        names = list(keys) if isinstance(keys, Mapping) else getattr(keys, "column_names", None) or list(keys.columns)
-        parts = [keys[name] for name in _key_columns(names, key)]
-    elif is_instance(keys, "pandas", "MultiIndex"):
-        return to_keys(keys.to_frame(), key)
+    if is_instance(keys, "pandas", "MultiIndex"):
+        keys = keys.to_frame(index=False)
+    columns = _columns(keys)
+    if columns is None and hasattr(keys, "columns"):
+        table = pa.table(keys)
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+    if columns is not None:
+        names = _key_columns(list(columns), key)
+        # A named index is a key only if it is named as one.
+        names = names or (_key_columns(list(keys.columns), key) if hasattr(keys, "index") else None)
+        if names is None:
+            found = ", ".join(map(str, columns))
+            raise KeyTypeError(f"the key is ({', '.join(key)}), and the frame has ({found})\nhint: rename its columns")
+        parts = [columns[name] for name in names]
     elif isinstance(keys, np.ndarray) and keys.ndim == 2:
         parts = list(keys.T)
     elif len(key) > 1:
-        rows = [row or (None,) * len(key) for row in keys]
+        rows = [(None,) * len(key) if row is None else row for row in keys]
         if any(not isinstance(row, tuple | list) or len(row) != len(key) for row in rows):
             raise KeyTypeError(f"the key is ({', '.join(key)}), so pass a frame, or tuples of {len(key)} values")
         parts = [[row[part] for row in rows] for part in range(len(key))]
     else:
         parts = [keys]
-    try:
-        return pa.table([to_array(part) for part in parts], names=[str(part) for part in range(len(parts))])
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise KeyTypeError(f"the keys are not all of one type: {error}") from error
+    return pa.table([to_key_part(part) for part in parts], names=[f"part {part}" for part in range(len(parts))])
 
 
-def _key_columns(names: list[Any], key: Sequence[str]) -> list[Any]:
-    """The frame's columns that are named as the key's or, if their order cannot mislead, all of them."""
+def _key_columns(names: list[Any], key: Sequence[str]) -> list[Any] | None:
+    """The columns that are named as the key's or, if their order cannot mislead, all of them."""
     folded = [str(name).lower() for name in names]
     found = [
         part if part in names else names[folded.index(part.lower())] if folded.count(part.lower()) == 1 else None
@@ -92,29 +89,19 @@ def _key_columns(names: list[Any], key: Sequence[str]) -> list[Any]:
     ]
     if None not in found:
         return found
-    if len(names) == len(key) and all(match in (None, name) for match, name in zip(found, names, strict=True)):
-        return names
-    raise KeyTypeError(
-        f"the key is ({', '.join(key)}), and the frame has ({', '.join(map(str, names))})\nhint: rename its columns"
+    is_in_order = len(names) == len(key) and all(
+        match in (None, name) for match, name in zip(found, names, strict=True)
     )
+    return names if is_in_order else None
 
 
-def _to_series(column: pa.ChunkedArray) -> Any:
-    """Integers and booleans get nullable dtypes, so that a null never makes them floats or objects."""
-    import pandas as pd
-
-    def nullable(kind: pa.DataType) -> object:
-        if pa.types.is_integer(kind):
-            return pd.api.types.pandas_dtype(f"{'' if pa.types.is_signed_integer(kind) else 'U'}Int{kind.bit_width}")
-        return pd.BooleanDtype() if pa.types.is_boolean(kind) else None
-
-    return column.to_pandas(types_mapper=nullable, integer_object_nulls=True)
-
-
-def like(result: pa.Table, frame: Any, events: pa.Table) -> Any:
-    """`result` as the kind of frame that `frame` is. `events` is that frame as Arrow."""
+def through_arrow(frame: Any, enrich: Callable[[pa.Table, bool], object]) -> Any:
+    """Enriches a frame as Arrow, and returns the same kind. `enrich` is told whether to number the rows."""
     if is_instance(frame, "pandas", "DataFrame"):
-        return _like_pandas(result, frame, events)
+        columns = _columns(frame) or {}
+        events = pa.table({str(name): _to_event_column(values) for name, values in columns.items()})
+        return _like_pandas(pa.table(enrich(events, True)), frame, events)
+    result = pa.table(enrich(pa.table(to_stream(frame)), False))
     if is_instance(frame, "polars", "DataFrame") or is_instance(frame, "polars", "LazyFrame"):
         converted = sys.modules["polars"].from_arrow(result, rechunk=False)
         return converted.lazy() if is_instance(frame, "polars", "LazyFrame") else converted
@@ -123,22 +110,58 @@ def like(result: pa.Table, frame: Any, events: pa.Table) -> Any:
     return result
 
 
-def _like_pandas(result: pa.Table, frame: Any, events: pa.Table) -> Any:
-    """Rows keep their index labels, and the frame's own columns their dtypes."""
+def _to_event_column(values: Any) -> "pa.Array | pa.ChunkedArray":
+    try:
+        column = to_array(values.astype(values.cat.categories.dtype) if _has_zoned_categories(values) else values)
+    except (pa.ArrowException, TypeError):
+        column = None
+    if column is None or getattr(getattr(column.type, "value_type", column.type), "extension_name", "").startswith(
+        "pandas."
+    ):
+        return pa.StructArray.from_arrays([np.arange(len(values))], fields=list(_OPAQUE))
+    return column
+
+
+def _has_zoned_categories(values: Any) -> bool:
+    """pyarrow drops their zone."""
+    return hasattr(values, "cat") and getattr(values.cat.categories, "tz", None) is not None
+
+
+def _to_values(column: pa.ChunkedArray) -> Any:
+    """Integers and booleans get nullable dtypes, so that a null never makes them floats or objects."""
     import pandas as pd
 
-    index = None
+    def nullable(kind: pa.DataType) -> object:
+        if pa.types.is_integer(kind):
+            return pd.api.types.pandas_dtype(f"{'' if pa.types.is_signed_integer(kind) else 'U'}Int{kind.bit_width}")
+        return pd.BooleanDtype() if pa.types.is_boolean(kind) else None
+
+    plain = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    # A copy, because pyarrow may hand over its own read-only memory.
+    return plain.to_pandas(types_mapper=nullable, integer_object_nulls=True).copy()
+
+
+def _like_pandas(result: pa.Table, frame: Any, events: pa.Table) -> Any:
+    """Rows keep their index labels, and the columns that passed through are the frame's own."""
+    import pandas as pd
+
+    rows = None
     if result.column_names[-1] == ROW_NUMBER:
-        index = frame.index.take(result[ROW_NUMBER].to_numpy().astype(np.intp))
+        rows = result[ROW_NUMBER].to_numpy().astype(np.intp)
         result = result.drop_columns(ROW_NUMBER)
-    own = {field: dtype for field, dtype in zip(events.schema, frame.dtypes, strict=True)}
+    keeps_all = rows is not None and np.array_equal(rows, np.arange(len(frame)))
+    labels = {str(label): label for label in frame.columns}
     columns = {}
-    for field, column in zip(result.schema, result.columns, strict=True):
-        series, dtype = _to_series(column), own.get(field)
-        holds_nulls = not isinstance(dtype, np.dtype) or dtype.kind not in "iub"
-        is_restorable = (
-            dtype is not None and not pa.types.is_dictionary(field.type) and (holds_nulls or not column.null_count)
-        )
-        columns[field.name] = series.astype(dtype) if is_restorable else series
-    converted = pd.DataFrame(columns, copy=False)
-    return converted if index is None else converted.set_axis(index)
+    for name, column in zip(result.column_names, result.columns, strict=True):
+        label = labels.get(name, name)
+        is_comparable = rows is not None and name in events.schema.names and events[name].type == column.type
+        if column.type == _OPAQUE and name not in labels and name not in events.schema.names:
+            raise TypeError(f"`{name}` renames a column that Arrow cannot hold\nhint: rename it in pandas")
+        if column.type == _OPAQUE and name in labels:
+            columns[label] = frame[label].take(column.combine_chunks().field(0).to_numpy()).reset_index(drop=True)
+        elif not (is_comparable and column.equals(events[name] if keeps_all else events[name].take(rows))):
+            columns[label] = _to_values(column)
+        elif name in labels:
+            columns[label] = frame[label].take(rows).reset_index(drop=True)
+    converted = pd.DataFrame(columns, index=pd.RangeIndex(len(result)), copy=False)
+    return converted if rows is None else converted.set_axis(frame.index.take(rows))

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ._frames import to_array
+from ._columns import to_array
 
-UserFunction = Callable[..., Any] | tuple[Callable[..., Any], "pa.DataType | str"]
+UserFunction = Callable[..., Any] | tuple[Callable[..., Any], "pa.DataType | str | type"]
 
 _DECLARE = "hint: declare its type, as `functions={'name': (function, pyarrow.float64())}`"
 
@@ -18,7 +18,7 @@ class Function:
         self._function, declared = given if isinstance(given, tuple) else (given, None)
         if not callable(self._function):
             raise TypeError(f"{self._function!r} is not a function")
-        self._declared = pa.type_for_alias(declared) if isinstance(declared, str) else declared
+        self._declared = None if declared is None else _to_type(declared)
         self._inferred: dict[tuple[pa.DataType, ...], pa.DataType] = {}
 
     def result_type(self, arguments: Sequence[object]) -> pa.DataType:
@@ -49,17 +49,26 @@ class Function:
     def __call__(self, arguments: list[pa.Array]) -> pa.Array:
         expected = self.result_type([argument.type for argument in arguments])
         result = to_array(self._function(*arguments))
-        result = result.combine_chunks() if isinstance(result, pa.ChunkedArray) else result
+        # A copy, since the function may fill the same buffer again for the next batch.
+        result = pa.concat_arrays(getattr(result, "chunks", [result]))
+        if result.null_count == len(result):
+            return pa.nulls(len(result), expected)
         if result.type == expected:
             return result
-        converted = None
+        is_number = [pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in (result.type, expected)]
         with suppress(pa.ArrowException):
             converted = result.cast(expected)
-        changes_kind = pa.types.is_boolean(expected) or pa.types.is_string(expected) != pa.types.is_string(result.type)
-        is_guess_wrong = self._declared is None and changes_kind and result.null_count < len(result)
-        if converted is None or is_guess_wrong:
-            raise TypeError(f"it returned {result.type} that does not fit {expected}\n{_DECLARE}")
-        return converted
+            if self._declared is not None and pa.types.is_floating(expected) and all(is_number):
+                return converted
+            if (self._declared is not None or all(is_number)) and converted.cast(result.type).equals(result):
+                return converted
+        raise TypeError(f"it returned {result.type} that does not fit {expected}\n{_DECLARE}")
+
+
+def _to_type(declared: Any) -> pa.DataType:
+    if isinstance(declared, pa.DataType):
+        return declared
+    return pa.type_for_alias(declared) if isinstance(declared, str) else pa.from_numpy_dtype(declared)
 
 
 def _zero(kind: pa.DataType) -> pa.Array:

@@ -1,7 +1,10 @@
 """A pipeline bound to the versions of its tables."""
 
+import atexit
+import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
@@ -10,17 +13,21 @@ from uuid import UUID
 import pyarrow as pa
 
 from . import _native
-from ._frames import PathLike, Paths, is_instance, like, to_paths, to_table
+from ._frames import PathLike, Paths, through_arrow, to_paths
 from ._functions import Function, UserFunction
 from .errors import GoneError
 
 Frame = TypeVar("Frame")
 Progress = bool | Callable[[int, float], object]
-Params = Mapping[str, object]
+
+# Their threads may be in a user's function, and must stop before the interpreter does.
+_streams: "weakref.WeakSet[_native.Stream]" = weakref.WeakSet()
 
 
-def to_settings(params: Params | None) -> list[tuple[str, str]]:
-    return [(name, str(value)) for name, value in (params or {}).items()]
+@atexit.register
+def _close_streams() -> None:
+    for stream in list(_streams):
+        stream.close()
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ class Pipeline:
         self,
         store: _native.Store,
         path: PathLike,
-        settings: list[tuple[str, str]],
+        settings: str,
         functions: Mapping[str, UserFunction],
         versions: dict[str, str] | None = None,
         replace: bool = False,
@@ -90,20 +97,17 @@ class Pipeline:
 
     def __call__(self, frame: Frame, *, threads: int | None = None) -> Frame:
         """Enriches a pandas, Polars or Arrow frame, and returns the same kind. Anything else gives a pyarrow table."""
-        events = to_table(frame)
-        result = pa.table(self._pipeline.enrich(events, is_instance(frame, "pandas", "DataFrame"), threads))
-        return cast(Frame, like(result, frame, events))
+        return cast(
+            Frame, through_arrow(frame, lambda events, numbers: self._pipeline.enrich(events, numbers, threads))
+        )
 
     def stream(self, events: Paths, *, threads: int | None = None) -> pa.RecordBatchReader:
         """Enriches files batch by batch, in order and in bounded memory."""
         stream = self._pipeline.stream(_paths(events), threads)
+        _streams.add(stream)
         first = pa.record_batch(stream.next())
-
-        def batches() -> Iterator[pa.RecordBatch]:
-            yield first
-            yield from map(pa.record_batch, iter(stream.next, None))
-
-        return pa.RecordBatchReader.from_batches(first.schema, batches())
+        rest = map(pa.record_batch, iter(stream.next, None))
+        return pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], rest))
 
     def run(
         self,
@@ -141,7 +145,7 @@ def _paths(events: Paths) -> list[str]:
 def _reopen(
     store: str,
     path: str,
-    settings: list[tuple[str, str]],
+    settings: str,
     functions: dict[str, UserFunction],
     digest: int,
     names: str,

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from . import _native
-from ._frames import is_instance
+from ._columns import is_instance
 
 T = TypeVar("T")
 
@@ -20,8 +20,13 @@ class _Pickler(pickle.Pickler):
         if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject and value.nbytes:
             array = np.asarray(value, dtype=value.dtype.newbyteorder("="), order="C")
             return _to_array, (pickle.PickleBuffer(array.reshape(-1).view(np.uint8).data), array.dtype, array.shape)
-        if is_instance(value, "polars", "DataFrame") and not any(kind.is_object() for kind in value.dtypes):
+        if is_instance(value, "polars", "DataFrame") and not any(
+            kind.is_object() or "128" in str(kind) for kind in value.dtypes
+        ):
             return type(value), (pa.table(value),)
+        # A slice would otherwise bring the whole of its buffers.
+        if isinstance(value, pa.Array) and value.get_total_buffer_size() > 2 * value.nbytes + 4096:
+            return pa.concat_arrays([value]).__reduce__()
         return NotImplemented
 
 

@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from . import _array, _native, _prepared
 from ._array import Array
+from ._columns import Params, to_params, to_settings
 from ._frames import PathLike, to_paths, to_stream
 from ._functions import UserFunction
-from ._pipeline import Params, Pipeline, Progress, to_settings
+from ._pipeline import Pipeline, Progress
 from ._prepared import Prepared
 from ._table import Table
 
@@ -133,7 +134,7 @@ class Store:
 
     def sql(self, query: str, params: Params | None = None) -> pa.Table:
         """Runs a query of the current tables. `$name` in it is the value `params[name]`."""
-        return pa.table(self._store.sql(query, json.dumps(dict(params or {}), default=_to_json)))
+        return pa.table(self._store.sql(query, to_params(params)))
 
     def prepare(self, value: T) -> Prepared[T]:
         """Shares a NumPy array, an Arrow table, or any picklable object that holds them, with local processes."""
@@ -141,7 +142,7 @@ class Store:
 
     def create_array(self, name: str, shape: int | Sequence[int], dtype: npt.DTypeLike = "float64") -> Array:
         """Creates an array of zeros that any local process can write to. Its disk space is reserved at once."""
-        return _array.create(self._store, name, shape, dtype)
+        return Array(self.path, self._store.create_array(name, *_array.describe(shape, dtype)))
 
     def array(self, name: str) -> Array:
         return Array(self.path, self._store.array(name, None))
@@ -160,8 +161,3 @@ class Store:
     def __repr__(self) -> str:
         tables, arrays = ", ".join(self.tables()) or "none", ", ".join(self.arrays()) or "none"
         return f"<refmap.Store {self.path}: tables {tables}; arrays {arrays}>"
-
-
-def _to_json(value: Any) -> object:
-    """NumPy's scalars become Python's, and dates and decimals become text."""
-    return value.item() if hasattr(value, "item") else str(value)

@@ -127,12 +127,15 @@ class Table:
         key = ", ".join(self.key) or "none"
         return f"<refmap.Table {self.name}: {len(self):,} rows, key {key}, columns {', '.join(self.schema.names)}>"
 
+    def _head(self, rows: int) -> pa.Table:
+        return self.to_arrow().slice(0, rows)
+
     def _repr_html_(self) -> str:
         def cells(tag: str, values: Sequence[object]) -> str:
             texts = (html.escape(str(value)[:_PREVIEW_CHARACTERS]) for value in values)
             return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
 
-        head = self.to_arrow().slice(0, _PREVIEW_ROWS)
+        head = self._head(_PREVIEW_ROWS)
         rows = [cells("th", head.column_names), cells("th", head.schema.types)]
         rows += [cells("td", list(row.values())) for row in head.to_pylist()]
         caption = html.escape(f"{self.name}: {len(self):,} rows, key {', '.join(self.key) or 'none'}")

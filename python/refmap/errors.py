@@ -43,3 +43,15 @@ class ArrayExistsError(RefmapError, FileExistsError):
 
 class NoSpaceError(RefmapError, OSError):
     """The store's disk has too little room."""
+
+
+class LimitError(RefmapError):
+    """A request passed a limit of size, memory, time or concurrency."""
+
+
+class AuthError(RefmapError, PermissionError):
+    """A server did not accept the token, or the token may not write."""
+
+
+class UnavailableError(RefmapError, ConnectionError):
+    """A server cannot be reached, or has not yet loaded the table."""

@@ -1,11 +1,13 @@
 //! Errors to the exceptions of `refmap.errors`.
 
-use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError, PyValueError};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyValueError};
 use pyo3::import_exception;
 use pyo3::prelude::*;
+use refmap_client::flight;
 use refmap_engine::Error as EngineError;
 use refmap_ingest::Error as IngestError;
 use refmap_schemas::NameError;
+use refmap_schemas::wire::ErrorKind;
 use refmap_store::Error as StoreError;
 
 import_exception!(refmap.errors, RefmapError);
@@ -19,6 +21,9 @@ import_exception!(refmap.errors, SealedError);
 import_exception!(refmap.errors, ArrayBusyError);
 import_exception!(refmap.errors, ArrayExistsError);
 import_exception!(refmap.errors, NoSpaceError);
+import_exception!(refmap.errors, LimitError);
+import_exception!(refmap.errors, AuthError);
+import_exception!(refmap.errors, UnavailableError);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -63,44 +68,43 @@ impl From<NameError> for Error {
 
 impl From<EngineError> for Error {
     fn from(error: EngineError) -> Self {
-        Self(exception(error.root(), error.to_string()))
+        use EngineError::{Function, Ingest, Io, Store};
+        let raised = match error.root() {
+            Io(io) | Store(StoreError::Io(io)) | Ingest(IngestError::Io(io)) => {
+                std::io::Error::new(io.kind(), error.to_string()).into()
+            }
+            _ => exception(error.kind(), error.to_string()),
+        };
+        if let Function { cause, .. } = error.root() {
+            Python::attach(|py| raised.set_cause(py, cause.downcast_ref::<PyErr>().map(|cause| cause.clone_ref(py))));
+        }
+        Self(raised)
     }
 }
 
-fn exception(root: &EngineError, message: String) -> PyErr {
-    use EngineError::*;
-    match root {
-        Io(io) | Store(StoreError::Io(io)) | Ingest(IngestError::Io(io)) => {
-            std::io::Error::new(io.kind(), message).into()
-        }
-        Name(NameError::InvalidTableName(_)) | Store(StoreError::Name(NameError::InvalidTableName(_))) => {
-            PyValueError::new_err(message)
-        }
-        Store(StoreError::UnknownTable(_)) => TableNotFoundError::new_err(message),
-        Name(_) | Store(StoreError::Name(_) | StoreError::UnknownArray(_)) => NotFoundError::new_err(message),
-        Ingest(IngestError::NoFiles { .. } | IngestError::UnknownColumn { .. }) => NotFoundError::new_err(message),
-        Store(
-            StoreError::ProbeType { .. }
-            | StoreError::KeyParts { .. }
-            | StoreError::UnusableKey { .. }
-            | StoreError::NoKey(_),
-        ) => KeyTypeError::new_err(message),
-        Store(StoreError::Collected(_) | StoreError::ArrayDropped(_) | StoreError::Released) => {
-            GoneError::new_err(message)
-        }
-        Store(StoreError::Sealed(_)) => SealedError::new_err(message),
-        Store(StoreError::ArrayBusy { .. }) => ArrayBusyError::new_err(message),
-        Store(StoreError::ArrayExists(_)) => ArrayExistsError::new_err(message),
-        Store(StoreError::NoSpace { .. }) => NoSpaceError::new_err(message),
-        OutputFolder { .. } => PyOSError::new_err(message),
-        Ingest(IngestError::Panic(_)) | Store(_) | Redefined { .. } => RefmapError::new_err(message),
-        Ingest(_) | DuplicateKey { .. } | Arrow(_) | Parquet(_) => DataError::new_err(message),
-        Interrupted => PyKeyboardInterrupt::new_err(()),
-        Function { cause, .. } => Python::attach(|py| {
-            let error = PipelineError::new_err(message);
-            error.set_cause(py, cause.downcast_ref::<PyErr>().map(|cause| cause.clone_ref(py)));
-            error
-        }),
-        Spec(_) | Sql(_) | Invalid(_) | Shared(_) | Context { .. } | Row { .. } => PipelineError::new_err(message),
+impl From<flight::Error> for Error {
+    fn from(error: flight::Error) -> Self {
+        Self(exception(error.kind, error.message))
+    }
+}
+
+fn exception(kind: ErrorKind, message: String) -> PyErr {
+    match kind {
+        ErrorKind::TableNotFound => TableNotFoundError::new_err(message),
+        ErrorKind::NotFound => NotFoundError::new_err(message),
+        ErrorKind::KeyType => KeyTypeError::new_err(message),
+        ErrorKind::Data => DataError::new_err(message),
+        ErrorKind::Pipeline => PipelineError::new_err(message),
+        ErrorKind::Invalid => PyValueError::new_err(message),
+        ErrorKind::Gone => GoneError::new_err(message),
+        ErrorKind::Sealed => SealedError::new_err(message),
+        ErrorKind::ArrayBusy => ArrayBusyError::new_err(message),
+        ErrorKind::ArrayExists => ArrayExistsError::new_err(message),
+        ErrorKind::NoSpace => NoSpaceError::new_err(message),
+        ErrorKind::Limit | ErrorKind::Timeout => LimitError::new_err(message),
+        ErrorKind::Unauthenticated | ErrorKind::Forbidden => AuthError::new_err(message),
+        ErrorKind::Unavailable => UnavailableError::new_err(message),
+        ErrorKind::Interrupted => PyKeyboardInterrupt::new_err(()),
+        ErrorKind::Conflict | ErrorKind::Unsupported | ErrorKind::Internal => RefmapError::new_err(message),
     }
 }

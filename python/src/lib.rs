@@ -7,6 +7,7 @@ mod error;
 mod function;
 mod memory;
 mod pipeline;
+mod remote;
 mod store;
 mod supervise;
 mod table;
@@ -28,6 +29,8 @@ mod _native {
     use crate::memory::Memory;
     #[pymodule_export]
     use crate::pipeline::{Pipeline, Stream};
+    #[pymodule_export]
+    use crate::remote::Remote;
     #[pymodule_export]
     use crate::store::Store;
     #[pymodule_export]

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::JoinHandle;
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
@@ -30,18 +32,6 @@ fn job<'a>(
 ) -> Job<'a> {
     let threads = threads.unwrap_or_else(default_threads);
     Job { pipeline: enricher.pipeline(), snapshot: enricher.snapshot(), inputs, threads, progress }
-}
-
-/// All the batches that `produce` writes.
-pub fn collect(
-    produce: impl FnOnce(Output<'_>) -> refmap_engine::Result<()>,
-) -> refmap_engine::Result<Vec<RecordBatch>> {
-    let mut batches = Vec::new();
-    produce(Output::Batches(Box::new(|batch| {
-        batches.push(batch);
-        Ok(())
-    })))?;
-    Ok(batches)
 }
 
 #[pymethods]
@@ -71,7 +61,7 @@ impl Pipeline {
         let ((batches, schema), watch) = (events.into_inner(), Watch::default());
         let options =
             EnrichOptions { threads: threads.unwrap_or_else(default_threads), numbers_rows, progress: &watch };
-        Ok(to_table(watch.run(py, || collect(|output| self.0.enrich(&schema, &batches, options, output)))?)?)
+        Ok(to_table(watch.run(py, || Output::collect(|output| self.0.enrich(&schema, &batches, options, output)))?.0)?)
     }
 
     /// Returns the report as JSON.
@@ -108,7 +98,7 @@ impl Pipeline {
         let (sender, receiver) = sync_channel(BUFFERED_BATCHES);
         let (enricher, watch) = (self.0.clone(), Arc::new(Watch::default()));
         let progress = watch.clone();
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+        let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
             let send = |batch| sender.send(Ok(batch)).map_err(|_| Error::Interrupted);
             let work =
                 || job(&enricher, &inputs, threads, progress).run(Destination::Stream(Output::Batches(Box::new(send))));
@@ -116,16 +106,25 @@ impl Pipeline {
                 let _ = sender.send(Err(error));
             }
         })?;
-        Ok(Stream { batches: Mutex::new(receiver), watch, process: std::process::id() })
+        Ok(Stream {
+            batches: Mutex::new(receiver),
+            watch,
+            worker: Mutex::new(Some(worker)),
+            process: std::process::id(),
+            is_broken: false.into(),
+        })
     }
 }
 
 /// Batches as a job makes them. Dropping it stops the job.
-#[pyclass(frozen, module = "refmap._native")]
+#[pyclass(frozen, weakref, module = "refmap._native")]
 pub struct Stream {
     batches: Mutex<Receiver<refmap_engine::Result<RecordBatch>>>,
     watch: Arc<Watch>,
+    worker: Mutex<Option<JoinHandle<()>>>,
     process: u32,
+    /// So that reading on after a failure is not taken for a clean end.
+    is_broken: AtomicBool,
 }
 
 #[pymethods]
@@ -134,14 +133,32 @@ impl Stream {
         if self.process != std::process::id() {
             return Err(PyValueError::new_err("a stream cannot be read in a fork of the process that opened it").into());
         }
+        if self.is_broken.swap(true, Ordering::Relaxed) {
+            return Err(PyValueError::new_err("the stream has failed or been closed").into());
+        }
         let batch = self.watch.wait(py, &self.batches)?.transpose()?;
+        self.is_broken.store(false, Ordering::Relaxed);
         self.watch.warn_of_notices(py)?;
         Ok(batch.map(PyRecordBatch::new))
+    }
+
+    /// Waits for the job to stop, since a user's function must not be running when the interpreter exits.
+    fn close(&self, py: Python<'_>) {
+        self.watch.stop();
+        self.is_broken.store(true, Ordering::Relaxed);
+        let worker = self.worker.lock().take();
+        if self.process != std::process::id() {
+            return std::mem::forget(worker);
+        }
+        py.detach(|| {
+            self.batches.lock().iter().for_each(drop);
+            worker.map(JoinHandle::join)
+        });
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.watch.stop();
+        Python::try_attach(|py| self.close(py));
     }
 }

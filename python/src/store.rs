@@ -9,7 +9,7 @@ use arrow::datatypes::UInt8Type;
 use pyo3::prelude::*;
 use pyo3_arrow::{PyArray, PyRecordBatchReader, PyTable};
 use refmap_engine::{
-    Enricher, Function, LoadOptions, Query, SqlOptions, TableRequest, TableSource, default_threads, load_tables,
+    Enricher, Function, LoadOptions, Output, Query, SqlOptions, TableRequest, TableSource, default_threads, load_tables,
 };
 use refmap_schemas::{Params, TableSpec};
 use refmap_store::{ArraySpec, Retention, Snapshot};
@@ -18,7 +18,7 @@ use crate::array::{Array, Blob};
 use crate::error::Result;
 use crate::function::PythonFunction;
 use crate::memory::Memory;
-use crate::pipeline::{Pipeline, collect};
+use crate::pipeline::Pipeline;
 use crate::supervise::Watch;
 use crate::table::{Table, to_table};
 
@@ -89,19 +89,25 @@ impl Store {
     fn load_file(
         &self,
         path: PathBuf,
-        settings: Vec<(String, String)>,
+        settings: &str,
         force: bool,
         replace: bool,
         progress: &Bound<'_, PyAny>,
     ) -> Result<()> {
-        self.load_all(refmap_engine::Pipeline::open(path, &settings)?.tables()?, force, replace, progress).map(drop)
+        self.load_all(
+            refmap_engine::Pipeline::open(path, &serde_json::from_str::<Vec<_>>(settings)?)?.tables()?,
+            force,
+            replace,
+            progress,
+        )
+        .map(drop)
     }
 
     /// With `versions`, the pipeline reads exactly those, and nothing is loaded.
     fn pipeline(
         &self,
         path: PathBuf,
-        settings: Vec<(String, String)>,
+        settings: &str,
         functions: BTreeMap<String, Py<PyAny>>,
         versions: Option<BTreeMap<String, String>>,
         replace: bool,
@@ -110,7 +116,8 @@ impl Store {
         let functions = functions
             .into_iter()
             .map(|(name, adapter)| Arc::new(PythonFunction { name, adapter }) as Arc<dyn Function>);
-        let pipeline = refmap_engine::Pipeline::open(path, &settings)?.with_functions(functions.collect());
+        let pipeline = refmap_engine::Pipeline::open(path, &serde_json::from_str::<Vec<_>>(settings)?)?
+            .with_functions(functions.collect());
         let snapshot = match versions {
             Some(versions) => self.snapshot_of(versions)?,
             None => self
@@ -124,8 +131,8 @@ impl Store {
     fn sql(&self, py: Python<'_>, query: &str, params: &str) -> Result<PyTable> {
         let (options, watch) =
             (SqlOptions { params: serde_json::from_str::<Params>(params)?, ..SqlOptions::default() }, Watch::default());
-        let run = || collect(|output| Query::new(query, &self.0.snapshot()?, &options)?.write(output, &watch));
-        Ok(to_table(watch.run(py, run)?)?)
+        let run = || Output::collect(|output| Query::new(query, &self.0.snapshot()?, &options)?.write(output, &watch));
+        Ok(to_table(watch.run(py, run)?.0)?)
     }
 
     fn drop(&self, py: Python<'_>, names: Vec<String>) -> Result<()> {
@@ -158,13 +165,7 @@ impl Store {
 
     /// With `id`, a later array of the same name is not accepted.
     fn array(&self, name: &str, id: Option<&str>) -> Result<Array> {
-        match (self.0.array(name), id) {
-            (Ok(array), _) if id.is_none_or(|id| id == array.id().to_string()) => Ok(Array(Arc::new(array))),
-            (Ok(_), _) | (Err(refmap_store::Error::UnknownArray(_)), Some(_)) => {
-                Err(refmap_store::Error::ArrayDropped(name.parse()?).into())
-            }
-            (Err(error), _) => Err(error.into()),
-        }
+        Ok(Array(Arc::new(self.0.array_with_id(name, id.map(str::parse).transpose()?)?)))
     }
 
     /// Each part is an Arrow array of bytes.

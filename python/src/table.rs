@@ -126,7 +126,7 @@ fn key_part(value: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
     } else if let Ok(day) = value.cast_exact::<pyo3::types::PyDate>() {
         Scalar::Date(day.extract::<NaiveDate>()?)
     } else {
-        let array: PyArray = value.py().import("refmap._frames")?.call_method1("to_array", ([value],))?.extract()?;
+        let array: PyArray = value.py().import("refmap._columns")?.call_method1("to_key", (value,))?.extract()?;
         return Ok(array.into_inner().0);
     };
     // NaN is how NumPy and pandas spell a missing key of any type.

@@ -7,7 +7,9 @@ mod names;
 mod params;
 mod pipeline;
 mod reading;
+pub mod status;
 mod table;
+pub mod wire;
 
 pub use manifest::{FORMAT_VERSION, FileEntry, IndexEntry, IndexKind, Manifest, Origin, RetiredVersion, TableEntry};
 pub use names::{NameError, TableName, find_name, nearest_name};

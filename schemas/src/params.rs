@@ -3,23 +3,34 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{NameError, SpecError, find_name};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "toml::Value")]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Option<toml::Value>", untagged)]
 pub enum Param {
     Text(String),
     Integer(i64),
     Float(f64),
     Boolean(bool),
+    /// Any other value, as the text that Arrow would cast to that type.
+    Typed {
+        text: String,
+        arrow_type: String,
+    },
+    Null,
 }
 
-impl TryFrom<toml::Value> for Param {
+impl TryFrom<Option<toml::Value>> for Param {
     type Error = &'static str;
 
-    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+    fn try_from(value: Option<toml::Value>) -> Result<Self, Self::Error> {
+        let Some(value) = value else { return Ok(Self::Null) };
+        let part = |name| value.get(name).and_then(toml::Value::as_str).map(str::to_owned);
+        if let Some((text, arrow_type)) = part("text").zip(part("arrow_type")) {
+            return Ok(Self::Typed { text, arrow_type });
+        }
         match value {
             toml::Value::String(text) => Ok(Self::Text(text)),
             toml::Value::Datetime(moment) => Ok(Self::Text(moment.to_string())),
@@ -34,7 +45,8 @@ impl TryFrom<toml::Value> for Param {
 impl fmt::Display for Param {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Text(text) => text.fmt(f),
+            Self::Text(text) | Self::Typed { text, .. } => text.fmt(f),
+            Self::Null => f.write_str("null"),
             Self::Integer(number) => number.fmt(f),
             Self::Float(number) => write!(f, "{number:?}"),
             Self::Boolean(flag) => flag.fmt(f),
@@ -42,21 +54,24 @@ impl fmt::Display for Param {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Params(BTreeMap<String, Param>);
 
 impl Params {
-    /// Declares a text parameter, for a bare SQL pipeline, which has nowhere to declare one.
-    pub fn declare(&mut self, name: &str) {
-        self.0.insert(name.to_owned(), Param::Text(String::new()));
+    pub fn insert(&mut self, name: impl ToString, value: Param) {
+        self.0.insert(name.to_string(), value);
     }
 
-    /// Overrides a declared parameter. The value is read as the kind that its default has.
-    pub fn set(&mut self, name: &str, value: &str) -> Result<(), SpecError> {
+    /// Overrides a declared parameter. Text is read as the kind of value that the default is.
+    pub fn set(&mut self, name: &str, value: &Param) -> Result<(), SpecError> {
         let (name, default) = self.find(name)?;
+        let Param::Text(value) = value else {
+            self.0.insert(name.clone(), value.clone());
+            return Ok(());
+        };
         let number = || value.parse().ok().filter(|number: &f64| number.is_finite()).map(Param::Float);
         let (parsed, expected) = match default {
-            Param::Text(_) => (Some(Param::Text(value.to_owned())), "text"),
+            Param::Text(_) | Param::Typed { .. } | Param::Null => (Some(Param::Text(value.to_owned())), "text"),
             Param::Integer(_) => (value.parse().ok().map(Param::Integer).or_else(number), "a number"),
             Param::Float(_) => (number(), "a number"),
             Param::Boolean(_) => (value.to_lowercase().parse().ok().map(Param::Boolean), "true or false"),
@@ -105,10 +120,10 @@ mod tests {
     #[test]
     fn paths_take_parameters_and_overrides_keep_their_kind() {
         let mut params: Params = toml::from_str("day = 2027-01-02\nlimit = 5").unwrap();
-        params.set("limit", "7").unwrap();
+        params.set("limit", &Param::Text("7".into())).unwrap();
         assert_eq!(params.substitute("ref/$day/${limit}_a$$b.csv").unwrap(), "ref/2027-01-02/7_a$b.csv");
         assert_eq!(params.get("limit").unwrap(), &Param::Integer(7));
-        assert!(params.set("limit", "many").is_err());
+        assert!(params.set("limit", &Param::Text("many".into())).is_err());
         assert!(params.substitute("$dya").unwrap_err().to_string().contains("did you mean `day`"));
     }
 }

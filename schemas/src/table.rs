@@ -1,6 +1,7 @@
 //! The definition of a reference table.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::de::{self, Deserializer, IntoDeserializer};
 use serde::{Deserialize, Serialize};
@@ -17,12 +18,15 @@ pub struct TableSpec {
     pub key: Vec<String>,
     #[serde(default)]
     pub duplicates: Duplicates,
+    /// How often a server checks the source for changes.
+    #[serde(default, deserialize_with = "interval", skip_serializing)]
+    pub refresh: Option<Duration>,
     #[serde(flatten)]
     pub reading: ReadSettings,
 }
 
 impl TableSpec {
-    pub(crate) const NAMES: &[&str] = &["source", "key", "duplicates"];
+    pub(crate) const NAMES: &[&str] = &["source", "key", "duplicates", "refresh"];
 }
 
 /// What a load does with rows that share a key.
@@ -42,6 +46,14 @@ impl FromStr for Duplicates {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         Self::deserialize(text.into_deserializer())
     }
+}
+
+fn interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let interval = humantime::parse_duration(&text).ok().filter(|interval| !interval.is_zero());
+    interval
+        .map(Some)
+        .ok_or_else(|| de::Error::custom(format!("{text:?} is not an interval such as \"30s\", \"15m\" or \"1h\"")))
 }
 
 /// Reads `"a"` as `["a"]`.

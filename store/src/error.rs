@@ -2,6 +2,7 @@ use std::io;
 use std::path::PathBuf;
 
 use arrow::error::ArrowError;
+use refmap_schemas::wire::ErrorKind;
 use refmap_schemas::{FORMAT_VERSION, NameError, TableName};
 
 use crate::MAX_ROWS;
@@ -67,4 +68,34 @@ pub enum Error {
     NoSpace { path: PathBuf, needed: u128, free: u64 },
     #[error("this shared value has been released by its owner\nhint: use its handle only while the owner holds it")]
     Released,
+    #[error("{length} bytes from {start} are outside the array `{name}`, which has {bytes}")]
+    OutsideArray { name: TableName, start: u64, length: usize, bytes: usize },
+    #[error("another server is already serving {}\nhint: stop it, or give this one another --store", .0.display())]
+    AlreadyServed(PathBuf),
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::UnknownTable(_) => ErrorKind::TableNotFound,
+            Self::Name(NameError::InvalidTableName(_)) | Self::OutsideArray { .. } | Self::ArrayType { .. } => {
+                ErrorKind::Invalid
+            }
+            Self::Name(_) | Self::UnknownArray(_) => ErrorKind::NotFound,
+            Self::ProbeType { .. } | Self::KeyParts { .. } | Self::UnusableKey { .. } | Self::NoKey(_) => {
+                ErrorKind::KeyType
+            }
+            Self::Arrow(_) | Self::DuplicateKey { .. } | Self::RepeatedColumn(_) => ErrorKind::Data,
+            Self::TooManyRows | Self::TooManyNestedValues(_) | Self::GatherTooLarge { .. } => ErrorKind::Limit,
+            Self::Collected(_) | Self::ArrayDropped(_) | Self::Released => ErrorKind::Gone,
+            Self::NameClash { .. } | Self::NotSealed(_) | Self::AlreadyServed(_) => ErrorKind::Conflict,
+            Self::Sealed(_) => ErrorKind::Sealed,
+            Self::ArrayBusy { .. } => ErrorKind::ArrayBusy,
+            Self::ArrayExists(_) => ErrorKind::ArrayExists,
+            Self::NoSpace { .. } => ErrorKind::NoSpace,
+            Self::Io(_) | Self::Damaged { .. } | Self::DamagedManifest { .. } | Self::UnknownFormat { .. } => {
+                ErrorKind::Internal
+            }
+        }
+    }
 }

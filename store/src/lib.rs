@@ -15,6 +15,7 @@ mod collect;
 mod convert;
 mod error;
 mod gather;
+mod holders;
 mod index;
 mod ipc;
 mod lease;
@@ -22,8 +23,10 @@ mod mapping;
 mod publish;
 mod scalar;
 mod snapshot;
+mod status;
 mod store;
 mod table;
+mod token;
 mod write;
 
 pub use array::{ArraySpec, ArrayWriter, SharedArray};
@@ -39,6 +42,7 @@ pub use scalar::Scalar;
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use table::Table;
+pub use token::ServerLock;
 pub use write::{SealedTable, TableWriter};
 
 /// Arrow's other implementations index arrays with signed 32-bit integers.

@@ -61,6 +61,16 @@ impl Mapping {
         });
     }
 
+    /// How much of the file is in memory, for any process.
+    pub fn resident_bytes(&self) -> u64 {
+        // SAFETY: `sysconf` only reads a constant.
+        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let mut pages = vec![0u8; self.map.len().div_ceil(page_bytes)];
+        // SAFETY: the address and length are the mapping's own, and `pages` has a byte for each of its pages.
+        unsafe { libc::mincore(self.map.as_ptr().cast_mut().cast(), self.map.len(), pages.as_mut_ptr().cast()) };
+        (pages.iter().filter(|&&page| page & 1 == 1).count() * page_bytes).min(self.map.len()) as u64
+    }
+
     pub fn damaged(&self, problem: impl ToString) -> Error {
         Error::Damaged { path: self.path.clone(), problem: problem.to_string() }
     }

@@ -41,6 +41,17 @@ impl Snapshot {
         &self.manifest
     }
 
+    /// The store's latest snapshot, keeping this one's mappings of the versions that are in both.
+    pub fn refreshed(&self) -> Result<Self> {
+        let mut latest = self.store.snapshot()?;
+        for (name, version) in Arc::make_mut(&mut latest.tables) {
+            if let Some(ours) = self.tables.get(name).filter(|ours| ours.pin.directory() == version.pin.directory()) {
+                *version = ours.clone();
+            }
+        }
+        Ok(latest)
+    }
+
     /// The same snapshot with only some of its tables, so that it pins no more than it needs.
     pub fn narrow(&self, is_kept: impl Fn(&TableName) -> bool) -> Self {
         let mut narrowed = self.clone();

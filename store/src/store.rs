@@ -1,7 +1,7 @@
 //! A store's directory, and reading what is current in it.
 
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -68,6 +68,12 @@ impl Store {
         }
     }
 
+    /// A value that changes whenever the manifest is replaced. It costs one `stat`.
+    pub fn manifest_stamp(&self) -> Option<(u64, i64, i64)> {
+        let metadata = self.root.join(MANIFEST).metadata().ok()?;
+        Some((metadata.ino(), metadata.ctime(), metadata.ctime_nsec()))
+    }
+
     /// Pins every current table.
     pub fn snapshot(&self) -> Result<Snapshot> {
         self.pin_latest(|manifest| Snapshot::pin(self, manifest))
@@ -132,9 +138,21 @@ impl Store {
         self.lock_file("store")
     }
 
-    pub(crate) fn lock_file(&self, name: &str) -> Result<Lock> {
+    pub(crate) fn try_lock_file(&self, name: &str) -> Result<Option<Lock>> {
+        let file = self.open_lock_file(name)?;
+        match file.try_lock() {
+            Err(std::fs::TryLockError::WouldBlock) => Ok(None),
+            locked => Ok(Some(locked.map(|()| Lock(file)).map_err(io::Error::from)?)),
+        }
+    }
+
+    fn open_lock_file(&self, name: &str) -> Result<File> {
         self.create()?;
-        let file = File::create(self.root.join(LOCKS).join(name))?;
+        Ok(File::create(self.root.join(LOCKS).join(name))?)
+    }
+
+    pub(crate) fn lock_file(&self, name: &str) -> Result<Lock> {
+        let file = self.open_lock_file(name)?;
         file.lock().map_err(|error| {
             io::Error::new(error.kind(), format!("{error}\nhint: a store needs a file system whose locks work"))
         })?;

@@ -55,6 +55,10 @@ impl Table {
         self.pin.directory().join(DATA_FILE)
     }
 
+    pub(crate) fn resident_bytes(&self) -> u64 {
+        self.columns.mapping.resident_bytes() + self.index.as_ref().map_or(0, |index| index.mapping.resident_bytes())
+    }
+
     pub fn num_rows(&self) -> usize {
         self.columns.stored().num_rows()
     }

@@ -100,6 +100,8 @@ def test_python_functions_can_be_called_from_stages(open_pipeline):
         (lambda values: [{0: 0, 1: 0, 3: 0}[value] for value in values.to_pylist()], "row 3: stage 1 .* KeyError: 2"),
         (lambda values: [value and value / 2 for value in values.to_pylist()], "declare its type"),
         (lambda values: [0, 0], "returned 2 values"),
+        (lambda values: [{"x": 0, **({"y": 1} if value else {})} for value in values.to_pylist()], "declare its type"),
+        ((lambda values: values, pa.bool_()), "does not fit bool"),
     ],
 )
 def test_a_function_that_fails_or_would_lose_digits_is_named(open_pipeline, function, message):
@@ -157,3 +159,41 @@ print(flush=True)
     finally:
         process.kill()
     assert not list(project.folder.glob("out/*"))
+
+
+def test_a_pandas_result_is_independent_and_its_own_columns_are_untouched(open_pipeline):
+    frame = pd.DataFrame(
+        {
+            "q": [1.5, -1, 2.5],
+            "week": pd.period_range("2024-01-01", periods=3, freq="W"),
+            "band": pd.cut([1, 5, 9], 2),
+            "zoned": pd.Categorical(pd.to_datetime(["2024-01-01"] * 3).tz_localize("Asia/Tokyo")),
+            "mixed": [1, "a", object()],
+            "city": pd.Categorical(["NY", "ny", "ny"]),
+            7: 0,
+        },
+        index=pd.Index(["a", "x", "b"], name="id"),
+    )
+    derive = 'stage = [{ filter = "q > 0" }, { lookup = "t" }, { derive = ["q * 2 AS d", "lower(city) AS c"] }]'
+    result = open_pipeline(derive)(frame)
+    pd.testing.assert_frame_equal(result[frame.columns], frame[frame.q > 0])
+    assert (list(result["ok"]), list(result["c"])) == ([True, False], ["ny", "ny"])
+    result.loc["a", ["q", "d"]] = 0
+    assert frame.loc["a", "q"] == 1.5
+
+
+def test_a_function_may_fill_one_buffer_again_and_again(open_pipeline):
+    buffer = np.zeros(10_000)
+    functions = {"f": lambda q: np.multiply(q.to_numpy(), 2, out=buffer[: len(q)])}
+    result = open_pipeline('stage = [{ derive = "f(q) AS r" }]', functions=functions)(
+        {"q": np.arange(50_000.0)}, threads=1
+    )
+    np.testing.assert_array_equal(result["r"], 2 * np.arange(50_000))
+
+
+def test_leaving_a_stream_early_lets_python_exit(project):
+    project.write("e.parquet", {"q": np.arange(1_000_000)})
+    project.write("p.toml", 'stage = [{ derive = "slow(q) AS r" }]')
+    script = "import refmap, time; functions = {'slow': lambda q: time.sleep(0.02) or q}\n"
+    script += "stream = refmap.open().pipeline('p.toml', functions=functions).stream('e.parquet'); next(iter(stream))"
+    subprocess.run([sys.executable, "-c", script], cwd=project.folder, env=project.env, check=True, timeout=60)

@@ -177,3 +177,34 @@ def test_errors_have_their_own_classes_and_reprs_escape_data(store, table):
         store.load("d", ROWS, kye="id")
     assert "3 rows, key id" in repr(table)
     assert "<script" not in store.load("h", {"<script>": ["<script>"]})._repr_html_()
+
+
+def test_times_as_keys_keep_every_digit(store):
+    moments = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 1, 12 * 3600 * 10**9], unit="ns")
+    table = store.load("t", {"k": list(moments), "v": [0, 1, 2]}, key="k")
+    assert [table[key]["v"] for key in table] == [0, 1, 2]
+    assert table.lookup([dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 12), pd.NaT])["v"].to_pylist() == [0, 2, None]
+    assert table[np.datetime64("2024-01-01T12")]["v"] == 2
+    for keys in [[dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 1, tzinfo=dt.UTC)], pd.Series([pd.Period("2024")])]:
+        with pytest.raises(refmap.KeyTypeError):
+            table.lookup(keys)
+
+
+def test_parameters_keep_their_types(store, project):
+    values = [
+        Decimal("10.50"),
+        b"\0",
+        2**64 + 1,
+        None,
+        dt.date(2027, 1, 2),
+        dt.datetime(2027, 1, 2, tzinfo=dt.UTC),
+        float("inf"),
+    ]
+    for value in values:
+        assert store.sql("SELECT $x AS x", {"x": value})["x"].to_pylist() == [value]
+    pipeline = store.pipeline(
+        project.write("p.sql", "SELECT * FROM events WHERE $low < $high"), params={"low": 9, "high": 10}
+    )
+    assert len(pipeline(ROWS)) == 3
+    with pytest.raises(TypeError, match="one number"):
+        store.sql("SELECT 1 IN ($x)", {"x": {1}})

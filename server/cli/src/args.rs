@@ -1,10 +1,13 @@
 //! The command line, and its help.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use refmap_schemas::{ColumnType, Delimiter, Duplicates, ReadSettings};
+use refmap_schemas::{ColumnType, Delimiter, Duplicates, Param, ReadSettings};
 
 /// Enrich events from reference tables that are loaded and indexed once per machine.
 #[derive(Parser)]
@@ -66,6 +69,8 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        server: Server,
     },
     /// Remove tables or arrays
     ///
@@ -83,6 +88,11 @@ pub enum Command {
         #[arg(long)]
         all: bool,
     },
+    /// Serve the store and its pipelines over Arrow Flight, Flight SQL and HTTP
+    ///
+    /// Clients need the token in $REFMAP_TOKEN or, if that is not set, the one generated into the store's file
+    /// `token`. Writes need $REFMAP_WRITE_TOKEN. SIGHUP refreshes every table, and SIGTERM drains.
+    Serve(Serve),
 }
 
 #[derive(Args)]
@@ -100,7 +110,7 @@ pub struct Load {
     #[arg(long, value_name = "RULE", requires = "sources",
           value_parser = PossibleValuesParser::new(["fail", "first", "last"]).try_map(|rule| rule.parse::<Duplicates>()))]
     pub duplicates: Option<Duplicates>,
-    /// Load even if nothing has changed
+    /// Load even if nothing has changed, or if it would leave the table empty
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]
@@ -113,8 +123,8 @@ pub struct Load {
 #[derive(Args)]
 pub struct Declared {
     /// Override one of the pipeline's parameters
-    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
-    pub settings: Vec<(String, String)>,
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = |text: &str| assignment(text).map(|(name, value)| (name, Param::Text(value))))]
+    pub settings: Vec<(String, Param)>,
     /// Overwrite a table that was defined differently elsewhere
     #[arg(long)]
     pub replace: bool,
@@ -155,6 +165,8 @@ pub struct Get {
     /// A value for each column of the key
     #[arg(required = true, value_name = "VALUE", allow_negative_numbers = true)]
     pub values: Vec<String>,
+    #[command(flatten)]
+    pub server: Server,
     /// [default: table on a terminal, and csv otherwise]
     #[arg(short, long, value_name = "F")]
     pub format: Option<Format>,
@@ -168,8 +180,53 @@ pub struct Sql {
     #[arg(short, long, value_name = "F")]
     pub format: Option<Format>,
     /// Use ordinary scans and hash joins, which give the same rows
-    #[arg(long)]
+    #[arg(long, conflicts_with = "url")]
     pub no_index: bool,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Args)]
+pub struct Server {
+    /// Ask a running `refmap serve`, at grpc://HOST:PORT or grpc+tls://HOST:PORT, with the token in $REFMAP_TOKEN
+    #[arg(long = "server", value_name = "URL")]
+    pub url: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Pipelines to run on request, and whose tables to keep fresh
+    #[arg(value_name = "FILE")]
+    pub pipelines: Vec<PathBuf>,
+    /// The address for Flight and Flight SQL
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8815")]
+    pub listen: SocketAddr,
+    /// The address for health, metrics, JSON lookups and the status page
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8816")]
+    pub http: SocketAddr,
+    /// Require no token. Works only on loopback
+    #[arg(long)]
+    pub no_auth: bool,
+    /// The certificate chain, in PEM, for both addresses
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Allow other addresses than loopback without TLS
+    #[arg(long)]
+    pub insecure: bool,
+    /// Requests in progress, past which more are refused
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_requests: u16,
+    /// How long a query may take
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub query_timeout: Duration,
+    /// What a query's sorts, aggregates and hash joins may hold
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub query_memory: ByteSize,
+    #[command(flatten)]
+    pub declared: Declared,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

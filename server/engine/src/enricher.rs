@@ -11,8 +11,9 @@ use refmap_store::Snapshot;
 use crate::events::Events;
 use crate::output::{Encoding, Sink};
 use crate::pipeline::Plan;
+use crate::program::Counts;
 use crate::sql::with_number;
-use crate::{Output, Pipeline, Program, Progress, Result, Silent};
+use crate::{Output, Pipeline, Program, Progress, Result, Silent, StageReport};
 
 /// A program, and the columns that it reads.
 type CachedPlan = (Arc<Program>, Vec<usize>);
@@ -53,28 +54,23 @@ impl Enricher {
         &self.snapshot
     }
 
+    /// Returns what each stage counted.
     pub fn enrich(
         &self,
         schema: &SchemaRef,
         batches: &[RecordBatch],
         options: EnrichOptions<'_>,
         output: Output<'_>,
-    ) -> Result<()> {
+    ) -> Result<Vec<StageReport>> {
         let EnrichOptions { threads, numbers_rows, progress } = options;
         let mut events = Events::Memory { schema: schema.clone(), batches: batches.into() };
-        let cached = self.plans.lock().get(schema).cloned();
-        let (mut program, mut columns) = match cached {
-            Some(cached) => cached,
-            None => match self.pipeline.plan(&self.snapshot, &events, threads)?.0 {
-                Plan::Query(query) if numbers_rows && query.is_row_by_row() => {
-                    return output.write_all(&with_number(query.schema()), query.numbered_batches(progress)?);
-                }
-                Plan::Query(query) => return query.write(output, progress),
-                Plan::Program { program, columns } => {
-                    self.remember(schema, &program, &columns);
-                    (program, columns)
-                }
-            },
+        let (mut program, mut columns) = match self.plan(&events, threads)? {
+            Plan::Program { program, columns } => (program, columns),
+            Plan::Query(query) if numbers_rows && query.is_row_by_row() => {
+                output.write_all(&with_number(query.schema()), query.numbered_batches(progress)?)?;
+                return Ok(query.stages());
+            }
+            Plan::Query(query) => return query.write(output, progress).map(|()| query.stages()),
         };
         if numbers_rows {
             let numbered = with_number(schema);
@@ -83,11 +79,29 @@ impl Enricher {
             events = Events::Memory { batches: number(batches, &numbered)?, schema: numbered };
         }
         let encoding = Encoding::new(output.format(), program.schema())?;
-        let mut sink = Sink::new(output, &encoding)?;
+        let (mut sink, mut totals) = (Sink::new(output, &encoding)?, Counts::default());
         events.run(&columns, &program, &encoding, threads, &mut |_, chunk| sink.append(chunk), &mut |counts| {
+            totals.add(counts);
             progress.advance(0, counts.rows_in)
         })?;
-        sink.finish()
+        sink.finish().map(|()| program.report(&totals))
+    }
+
+    /// Whether enriching events in parts gives the same rows as enriching them all at once.
+    pub fn is_row_by_row(&self, schema: &SchemaRef) -> Result<bool> {
+        let plan = self.plan(&Events::Memory { schema: schema.clone(), batches: Arc::new([]) }, 1)?;
+        Ok(!matches!(plan, Plan::Query(query) if !query.is_row_by_row()))
+    }
+
+    fn plan(&self, events: &Events, threads: usize) -> Result<Plan> {
+        if let Some((program, columns)) = self.plans.lock().get(events.schema()).cloned() {
+            return Ok(Plan::Program { program, columns });
+        }
+        let (plan, _) = self.pipeline.plan(&self.snapshot, events, threads)?;
+        if let Plan::Program { program, columns } = &plan {
+            self.remember(events.schema(), program, columns);
+        }
+        Ok(plan)
     }
 
     fn remember(&self, schema: &SchemaRef, program: &Arc<Program>, columns: &[usize]) {

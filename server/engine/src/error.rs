@@ -6,6 +6,7 @@ use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
 use parquet::errors::ParquetError;
 use refmap_ingest::Place;
+use refmap_schemas::wire::ErrorKind;
 use refmap_schemas::{NameError, SpecError, TableName};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -49,6 +50,10 @@ pub enum Error {
          hint: rename one of them, or pass --replace to overwrite the first"
     )]
     Redefined { table: TableName, existing: String, new: String },
+    #[error(
+        "table `{table}` has {rows} row(s), and its source now has none\nhint: if that is right, load it with --force"
+    )]
+    WouldEmpty { table: TableName, rows: u64 },
     #[error("cannot write to {}: {problem}", folder.display())]
     OutputFolder { folder: PathBuf, problem: String },
     #[error("the function `{name}` failed: {cause}")]
@@ -60,6 +65,23 @@ pub enum Error {
 impl Error {
     pub(crate) fn context(self, context: impl ToString) -> Self {
         Self::Context { context: context.to_string(), source: Box::new(self) }
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        use refmap_ingest::Error as Ingest;
+        match self {
+            Self::Context { source, .. } | Self::Row { source, .. } => source.kind(),
+            Self::Shared(source) => source.kind(),
+            Self::Store(error) => error.kind(),
+            Self::Name(NameError::InvalidTableName(_)) => ErrorKind::Invalid,
+            Self::Name(_) | Self::Ingest(Ingest::NoFiles { .. } | Ingest::UnknownColumn { .. }) => ErrorKind::NotFound,
+            Self::Io(_) | Self::Ingest(Ingest::Io(_) | Ingest::Panic(_)) => ErrorKind::Internal,
+            Self::Ingest(_) | Self::DuplicateKey { .. } | Self::Arrow(_) | Self::Parquet(_) => ErrorKind::Data,
+            Self::Sql(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => ErrorKind::Limit,
+            Self::Spec(_) | Self::Sql(_) | Self::Invalid(_) | Self::Function { .. } => ErrorKind::Pipeline,
+            Self::Redefined { .. } | Self::WouldEmpty { .. } | Self::OutputFolder { .. } => ErrorKind::Conflict,
+            Self::Interrupted => ErrorKind::Interrupted,
+        }
     }
 
     /// The error beneath any context.
@@ -80,6 +102,7 @@ fn sql_message(error: &DataFusionError) -> String {
         }
         DataFusionError::ArrowError(error, _) => error.to_string(),
         DataFusionError::NotImplemented(message) => format!("this SQL is not supported: {message}"),
+        DataFusionError::ResourcesExhausted(_) => "the query needs more memory than it may use".into(),
         other => other.message().into_owned(),
     }
 }

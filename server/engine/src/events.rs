@@ -95,7 +95,7 @@ impl Events {
 /// Slices of at most a batch's size, each with the rows before it, and the rows in all.
 fn even_slices(batches: &[RecordBatch], threads: usize) -> (Vec<(usize, RecordBatch)>, usize) {
     let total: usize = batches.iter().map(RecordBatch::num_rows).sum();
-    let most = total.div_ceil(threads).clamp(MIN_TASK_ROWS, BATCH_ROWS);
+    let most = total.div_ceil(threads.max(1)).clamp(MIN_TASK_ROWS, BATCH_ROWS);
     let (mut slices, mut rows_before) = (Vec::new(), 0);
     for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
         let rows = batch.num_rows();

@@ -26,7 +26,7 @@ pub use output::{Format, Output};
 pub use pipeline::Pipeline;
 pub use program::{Program, StageKind, StageReport};
 pub use progress::{Progress, Silent};
-pub use sql::{Query, ROW_NUMBER, SqlOptions};
+pub use sql::{CATALOG, Query, ROW_NUMBER, SCHEMA, SqlOptions};
 
 /// One thread for each core that this process may use.
 pub fn default_threads() -> usize {

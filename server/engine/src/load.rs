@@ -33,7 +33,7 @@ pub enum TableSource {
 #[derive(Clone, Copy, Debug)]
 pub struct LoadOptions {
     pub threads: usize,
-    /// Load even tables that have not changed.
+    /// Load even tables that have not changed, or that would be left empty.
     pub force: bool,
     /// Overwrite a table that was defined differently elsewhere.
     pub replace: bool,
@@ -95,6 +95,14 @@ pub fn load_tables(
         let name = table.name.clone();
         let sealed =
             table.build(store, options.threads, progress).map_err(|error| error.context(format!("table `{name}`")))?;
+        if let Some(rows) = manifest
+            .tables
+            .get(&name)
+            .map(|entry| entry.rows)
+            .filter(|&rows| rows > 0 && sealed.entry().rows == 0 && !options.force)
+        {
+            return Err(Error::WouldEmpty { table: name, rows });
+        }
         let loaded = Loaded { name, repeats_removed: sealed.repeats_removed() };
         Ok::<_, Error>((sealed, loaded))
     })?
@@ -123,6 +131,8 @@ pub(crate) fn find_inputs(
 
 fn resolve(store: &Store, request: TableRequest) -> Result<Resolved> {
     let TableRequest { name, spec, source, declared_in } = request;
+    // How often to check a table is no part of what it holds.
+    let spec = TableSpec { refresh: None, ..spec };
     let ((files, scratch), batches) = match source {
         TableSource::Files => {
             (find_inputs(store, &spec.source, None).map_err(|error| error.context(format!("table `{name}`")))?, None)

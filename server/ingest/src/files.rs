@@ -35,6 +35,12 @@ impl SourceFile {
         Self { path, name, bytes: metadata.len(), stamp: stamp(metadata), is_temporary: false }
     }
 
+    /// The path, with its folder spelled one way however it was reached.
+    pub fn location(&self) -> PathBuf {
+        let path = std::path::absolute(&self.path).unwrap_or(self.path.clone());
+        path.parent().and_then(|folder| Some(folder.canonicalize().ok()?.join(path.file_name()?))).unwrap_or(path)
+    }
+
     pub(crate) fn open(&self) -> Result<File> {
         let file = File::open(&self.path).map_err(|error| self.unreadable(error))?;
         self.check_unchanged(&file)?;
@@ -64,21 +70,32 @@ pub fn find_files(patterns: &[impl AsRef<Path>], excluded: Option<&Path>) -> Res
         if pattern.exists() {
             add_path(pattern.into(), &is_excluded, &mut files)?;
         } else if let Ok(matches) = glob::glob(&pattern.to_string_lossy()) {
-            let names_side_files = is_side_file(pattern);
+            // Side files that the pattern itself names are wanted.
+            let named = side_components(pattern);
             for path in matches {
                 let path = path.map_err(io::Error::from)?;
-                if (names_side_files || !is_side_file(&path)) && !is_excluded(&path) {
+                if side_components(&path) <= named && !is_excluded(&path) {
                     add_path(path, &is_excluded, &mut files)?;
                 }
             }
+        }
+        if files.len() == before && is_excluded(pattern) {
+            return Err(Error::Setting(format!(
+                "{} is in the output folder\nhint: write to another folder",
+                pattern.display()
+            )));
         }
         if files.len() == before {
             return Err(Error::NoFiles { pattern: pattern.display().to_string(), near: nearest_file(pattern) });
         }
     }
     let mut seen = HashSet::new();
-    files.retain(|file| seen.insert(std::path::absolute(&file.path).ok()));
+    files.retain(|file| seen.insert(file.location()));
     Ok(files)
+}
+
+fn side_components(path: &Path) -> usize {
+    path.iter().filter(|component| is_side_file(Path::new(component))).count()
 }
 
 fn is_side_file(path: &Path) -> bool {

@@ -78,6 +78,7 @@ impl<'a> Piece<'a> {
                 {
                     deliver(&parser.build(text, &wanted, &starts)?, starts.len())?;
                 }
+                self.source.empty_rows.fetch_add(parser.empty_rows(), std::sync::atomic::Ordering::Relaxed);
             }
             Part::Parquet(parquet, range) => {
                 for batch in parquet.read(&self.input().file, range, &positions)? {

@@ -20,6 +20,8 @@ pub struct Hints {
     pub keys: Vec<String>,
     /// Columns that are looked up in a text key, and so are read as text.
     pub text: BTreeSet<String>,
+    /// Columns that hold no value at all, and are used as numbers.
+    pub numbers: BTreeSet<String>,
 }
 
 pub(crate) struct Column {
@@ -66,7 +68,7 @@ pub(crate) fn bind(inputs: &[Input], settings: &ReadSettings, hints: &Hints) -> 
     let mut columns = Vec::new();
     for (column, (&name, seen)) in sightings.iter().enumerate() {
         seen.positions.iter().for_each(|&(file, position)| positions[file][column] = Some(position));
-        columns.push(match declared.get(name) {
+        columns.push(match declared.get(name).or(hints.numbers.contains(name).then_some(&DataType::Float64)) {
             Some(declared) => {
                 Column { field: Field::new(name, declared.clone(), true), reading: Reading::Declared(declared.clone()) }
             }

@@ -1,6 +1,7 @@
 //! A list of files, read as one table.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::datatypes::{DataType, SchemaRef};
 use refmap_schemas::ReadSettings;
@@ -68,6 +69,7 @@ pub struct Source {
     pub(crate) settings: ReadSettings,
     pub(crate) binding: Binding,
     hints: Hints,
+    pub(crate) empty_rows: AtomicU64,
 }
 
 impl Source {
@@ -89,7 +91,13 @@ impl Source {
         if let Some(first) = inputs.first().filter(|_| inputs.iter().all(|input| input.column_names().is_empty())) {
             return Err(first.file.unreadable("it is empty, so its columns are unknown"));
         }
-        Ok(Self { binding: bind(&inputs, settings, &hints)?, inputs, settings: settings.clone(), hints })
+        Ok(Self {
+            binding: bind(&inputs, settings, &hints)?,
+            inputs,
+            settings: settings.clone(),
+            hints,
+            empty_rows: AtomicU64::new(0),
+        })
     }
 
     /// Whether the schema rests on a sample, so that a later value may disprove it.
@@ -118,6 +126,22 @@ impl Source {
         Self::new(self.inputs.clone(), &self.settings, hints)
     }
 
+    /// The same source with this column read in the other way that loses nothing, if there is one: a guessed type
+    /// as text, or a column with no values as numbers.
+    pub fn with_other_reading(&self, column: usize) -> Option<Self> {
+        let (mut hints, name) = (self.hints.clone(), self.schema().field(column).name().clone());
+        match self.binding.columns[column].reading {
+            _ if self.is_guessed(column) => hints.text.insert(name),
+            Reading::Guessed { evidence, .. }
+                if evidence.is_blank() && !self.is_sampled() && self.is_only_in_text(column) =>
+            {
+                hints.numbers.insert(name)
+            }
+            _ => return None,
+        };
+        Self::new(self.inputs.clone(), &self.settings, hints).ok()
+    }
+
     pub fn schema(&self) -> &SchemaRef {
         &self.binding.schema
     }
@@ -132,20 +156,27 @@ impl Source {
 
     /// Whether the column's type is a guess from text files alone, and is not already text.
     pub fn is_guessed(&self, column: usize) -> bool {
-        let only_in_text = |(input, positions): (&Input, &Vec<Option<usize>>)| {
-            positions[column].is_none() || matches!(input.contents, Contents::Text(_))
-        };
         matches!(self.binding.columns[column].reading, Reading::Guessed { .. })
             && self.schema().field(column).data_type() != &DataType::Utf8
-            && self.inputs.iter().zip(&self.binding.positions).all(only_in_text)
+            && self.is_only_in_text(column)
+    }
+
+    fn is_only_in_text(&self, column: usize) -> bool {
+        self.files_lacking(column, false).all(|input| matches!(input.contents, Contents::Text(_)))
+    }
+
+    /// The files that lack the column or, for false, those that have it.
+    fn files_lacking(&self, column: usize, lacks: bool) -> impl Iterator<Item = &Input> {
+        self.inputs
+            .iter()
+            .zip(&self.binding.positions)
+            .filter(move |(_, positions)| positions[column].is_none() == lacks)
+            .map(|(input, _)| input)
     }
 
     /// Fails if some file lacks this column. Without this check, it reads as null there.
     pub fn require_column(&self, column: usize) -> Result<()> {
-        let lacks = |(input, positions): &(&Input, &Vec<Option<usize>>)| {
-            positions[column].is_none() && input.should_have_every_column()
-        };
-        self.inputs.iter().zip(&self.binding.positions).find(lacks).map_or(Ok(()), |(input, _)| {
+        self.files_lacking(column, true).find(|input| input.should_have_every_column()).map_or(Ok(()), |input| {
             Err(Error::MissingColumn {
                 file: input.file.name.clone(),
                 column: self.schema().field(column).name().clone(),
@@ -155,19 +186,24 @@ impl Source {
 
     /// What the reader decided that the user should know of.
     pub fn notices(&self) -> Vec<String> {
-        let lacking = (0..self.schema().fields().len()).filter_map(|column| match self.require_column(column) {
-            Err(Error::MissingColumn { file, column }) => {
-                Some(format!("{file} has no column `{column}`; it is null there"))
-            }
-            _ => None,
+        let lacking = self.schema().fields().iter().enumerate().filter_map(|(column, field)| {
+            let is_known_to_lack = |input: &&Input| {
+                input.should_have_every_column()
+                    || matches!(&input.contents, Contents::Text(text) if text.has_rows && text.is_surveyed)
+            };
+            let file = &self.files_lacking(column, true).find(is_known_to_lack)?.file.name;
+            Some(format!("{file} has no column `{}`; it is null there", field.name()))
         });
+        let empty_rows = Some(self.empty_rows.load(Ordering::Relaxed)).filter(|&rows| rows > 0);
+        let empty_rows =
+            empty_rows.map(|rows| format!("passed over {rows} row(s) with nothing between their separators"));
         let titled = self.inputs.iter().find_map(|input| match &input.contents {
             Contents::Text(text) if text.titles() > 0 => {
                 Some(format!("{}: passed over {} line(s) above the header", input.file.name, text.titles()))
             }
             _ => None,
         });
-        lacking.chain(titled).collect()
+        lacking.chain(titled).chain(empty_rows).collect()
     }
 
     /// The work of reading every file, in order. Each file gives at least one piece.

@@ -3,7 +3,6 @@
 //! An array is a whole Arrow IPC file from its creation. A writer holds a shared `flock` on it. Sealing takes the
 //! exclusive one, so no writer remains, and removes the write permission, which every later writer checks.
 
-mod holders;
 mod spec;
 
 use std::fs::TryLockError;
@@ -20,8 +19,8 @@ use fs_err::{File, OpenOptions};
 use refmap_schemas::{NameError, TableName};
 use uuid::Uuid;
 
-use self::holders::describe_holders;
 pub use self::spec::ArraySpec;
+use crate::holders::describe_holders;
 use crate::ipc::Layout;
 use crate::mapping::Mapping;
 use crate::publish::sync_directory;
@@ -93,6 +92,15 @@ impl Store {
         match File::open(self.array_path(&name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(self.unknown_array(&name)),
             file => SharedArray::open(name, &file?),
+        }
+    }
+
+    /// Like [`Self::array`], but with an id, a later array of the same name is not accepted.
+    pub fn array_with_id(&self, name: &str, id: Option<Uuid>) -> Result<SharedArray> {
+        match self.array(name) {
+            Ok(array) if id.is_none_or(|id| id == array.id) => Ok(array),
+            Ok(_) | Err(Error::UnknownArray(_)) if id.is_some() => Err(Error::ArrayDropped(name.parse()?)),
+            other => other,
         }
     }
 
@@ -195,6 +203,30 @@ impl SharedArray {
         Ok(self.mapping.buffer().slice_with_length(self.elements.start, self.elements.len()))
     }
 
+    /// A copy of some of the elements' bytes.
+    pub fn read(&self, start: u64, length: usize) -> Result<Vec<u8>> {
+        let position = self.position(start, length)?;
+        let mut bytes = vec![0; length];
+        self.reopen(false)?.read_exact_at(&mut bytes, position)?;
+        Ok(bytes)
+    }
+
+    /// Writes runs of bytes, each from its offset within the elements. If one does not fit, none is written.
+    pub fn write<'a>(&self, runs: impl Iterator<Item = (u64, &'a [u8])>) -> Result<()> {
+        let runs =
+            runs.map(|(start, bytes)| Ok((self.position(start, bytes.len())?, bytes))).collect::<Result<Vec<_>>>()?;
+        let writer = self.writer()?;
+        runs.into_iter().try_for_each(|(position, bytes)| writer.lock.write_all_at(bytes, position))?;
+        writer.finish()
+    }
+
+    fn position(&self, start: u64, length: usize) -> Result<u64> {
+        if start.saturating_add(length as u64) > self.elements.len() as u64 {
+            return Err(Error::OutsideArray { name: self.name.clone(), start, length, bytes: self.elements.len() });
+        }
+        Ok(self.elements.start as u64 + start)
+    }
+
     pub fn writer(&self) -> Result<ArrayWriter> {
         let lock = self.reopen(true)?;
         lock.lock_shared()?;
@@ -216,10 +248,7 @@ impl SharedArray {
                 _ if is_sealed(&file)? => break,
                 Err(TryLockError::WouldBlock) if start.elapsed() < patience => std::thread::sleep(SEAL_POLL),
                 Err(TryLockError::WouldBlock) => {
-                    return Err(Error::ArrayBusy {
-                        name: self.name.clone(),
-                        holders: describe_holders(&file.metadata()?),
-                    });
+                    return Err(Error::ArrayBusy { name: self.name.clone(), holders: describe_holders(&self.path) });
                 }
                 locked => {
                     locked.map_err(std::io::Error::from)?;

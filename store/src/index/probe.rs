@@ -17,7 +17,7 @@ use crate::mapping::{Mapping, prefetch, with_prefetch};
 
 pub(crate) struct Index {
     header: Header,
-    mapping: Mapping,
+    pub mapping: Mapping,
 }
 
 impl Index {

@@ -25,7 +25,7 @@ pub fn run(context: &Context, arguments: Load) -> Result<()> {
         let name = target.parse().map_err(|error: refmap_schemas::NameError| misuse("load", &error.to_string()))?;
         let here = std::env::current_dir()?;
         let source = sources.iter().map(|source| refmap_ingest::anchor(&here, source)).collect();
-        let spec = TableSpec { source, key, duplicates: duplicates.unwrap_or_default(), reading };
+        let spec = TableSpec { source, key, duplicates: duplicates.unwrap_or_default(), refresh: None, reading };
         vec![TableRequest { name, spec, source: TableSource::Files, declared_in: None }]
     };
     if requests.is_empty() {

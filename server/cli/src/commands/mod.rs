@@ -3,15 +3,17 @@
 mod enrich;
 mod load;
 mod query;
+mod serve;
 mod store;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use clap::CommandFactory;
+use refmap_client::flight::{Options, Remote};
 use refmap_store::Store;
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, Server};
 use crate::terminal::Terminal;
 
 /// What every command has to hand.
@@ -19,6 +21,14 @@ struct Context {
     store: Store,
     threads: usize,
     terminal: Arc<Terminal>,
+}
+
+impl Context {
+    /// The server that `--server` names, if it was given.
+    fn remote(&self, server: &Server) -> Result<Option<Remote>> {
+        let options = Options { store: Some(self.store.clone()), ..Options::default() };
+        Ok(server.url.as_ref().map(|url| Remote::connect(url, options)).transpose()?)
+    }
 }
 
 pub fn run(cli: Cli) -> Result<()> {
@@ -34,7 +44,8 @@ pub fn run(cli: Cli) -> Result<()> {
         Command::Explain(arguments) => enrich::explain(&context, arguments),
         Command::Get(arguments) => query::get(&context, arguments),
         Command::Sql(arguments) => query::sql(&context, arguments),
-        Command::Status { json } => store::status(&context, json),
+        Command::Status { json, server } => store::status(&context, json, &server),
+        Command::Serve(arguments) => serve::run(&context, arguments),
         Command::Drop { names } => store::drop(&context, &names),
         Command::Gc { all } => store::gc(&context, all),
     };

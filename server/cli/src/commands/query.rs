@@ -1,35 +1,65 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
+use refmap_client::flight::Remote;
 use refmap_engine::{Query, SqlOptions};
+use refmap_schemas::Params;
 
 use super::{Context, misuse};
-use crate::args::{Get, Sql};
+use crate::args::{Format, Get, Sql};
 use crate::print;
 
 pub fn get(context: &Context, arguments: Get) -> Result<()> {
-    let table = context.store.table(&arguments.name)?;
     let parts: Vec<ArrayRef> =
         arguments.values.iter().map(|value| Arc::new(StringArray::from(vec![&**value])) as _).collect();
-    let rows = table.probe(&parts).map_err(|error| match error {
+    let (key, row) = match context.remote(&arguments.server)? {
+        Some(remote) => get_remote(&remote, &arguments.name, parts)?,
+        None => get_local(context, &arguments.name, &parts)?,
+    };
+    let Some(row) = row else {
+        let key = key.iter().zip(&arguments.values).map(|(column, value)| format!("{column} = {value:?}"));
+        bail!("no row of `{}` has {}", arguments.name, key.collect::<Vec<_>>().join(", "));
+    };
+    print_batches(arguments.format, row)
+}
+
+/// The names of the key's columns, and the row if there is one.
+type Found = (Vec<String>, Option<Vec<RecordBatch>>);
+
+fn get_local(context: &Context, name: &str, parts: &[ArrayRef]) -> Result<Found> {
+    let table = context.store.table(name)?;
+    let rows = table.probe(parts).map_err(|error| match error {
         refmap_store::Error::KeyParts { .. } => misuse("get", &error.to_string()),
         other => other.into(),
     })?;
-    if rows.is_null(0) {
-        let key =
-            table.entry().key().iter().zip(&arguments.values).map(|(column, value)| format!("{column} = {value:?}"));
-        bail!("no row of `{}` has {}", table.name(), key.collect::<Vec<_>>().join(", "));
-    }
-    let batches = table.gather_batches(&(0..table.schema().fields().len()).collect::<Vec<_>>(), &rows)?;
-    print::to_stdout(arguments.format, || {}, |output| output.write_all(table.schema(), batches.into_iter().map(Ok)))
+    let row = table.gather_batches(&(0..table.schema().fields().len()).collect::<Vec<_>>(), &rows)?;
+    Ok((table.entry().key().to_vec(), rows.is_valid(0).then_some(row)))
+}
+
+fn get_remote(remote: &Remote, name: &str, parts: Vec<ArrayRef>) -> Result<Found> {
+    let table = remote.table(name)?;
+    let keys = RecordBatch::try_from_iter(
+        parts.into_iter().enumerate().map(|(part, values)| (format!("part {part}"), values)),
+    )?;
+    let row = remote.lookup(table.target(), &[keys])?;
+    // A row that matched has no null in its key.
+    let is_hit = row[0].column_by_name(&table.info.key[0]).is_some_and(|column| column.is_valid(0));
+    Ok((table.info.key, is_hit.then_some(row)))
 }
 
 pub fn sql(context: &Context, arguments: Sql) -> Result<()> {
+    if let Some(remote) = context.remote(&arguments.server)? {
+        return print_batches(arguments.format, remote.sql(&arguments.query, Params::default())?);
+    }
     let options = SqlOptions { threads: context.threads, use_indexes: !arguments.no_index, ..SqlOptions::default() };
     let query = Query::new(&arguments.query, &context.store.snapshot()?, &options)?;
     if query.is_explain() && arguments.format.is_none() {
         return print::line(query.explain()?.trim_end());
     }
     print::to_stdout(arguments.format, || {}, |output| query.write(output, &*context.terminal))
+}
+
+fn print_batches(format: Option<Format>, batches: Vec<RecordBatch>) -> Result<()> {
+    print::to_stdout(format, || {}, |output| output.write_all(&batches[0].schema(), batches.into_iter().map(Ok)))
 }

@@ -1,6 +1,6 @@
 //! A job's output folder. Files are written under temporary names, and take their own only once all are durable.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::TryLockError;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -28,7 +28,8 @@ const SYNC_THREADS: usize = 8;
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
     snapshot: String,
-    outputs: BTreeSet<String>,
+    /// Each file, and the inputs that it came from.
+    outputs: BTreeMap<String, Vec<String>>,
 }
 
 /// An output name for each input: its own, with as many parent folders as tell it apart from the others.
@@ -69,6 +70,7 @@ pub(super) fn output_names<'a>(inputs: impl Iterator<Item = &'a SourceFile>, for
 pub(super) struct Folder {
     path: PathBuf,
     names: Vec<String>,
+    planned: BTreeMap<String, Vec<String>>,
     earlier: Record,
     /// Also the lock that keeps a second job out.
     directory: File,
@@ -77,8 +79,8 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    /// Checks that writing `names` would neither destroy other data nor be mixed with it.
-    pub fn open(path: &Path, names: Vec<String>, overwrite: bool) -> Result<Self> {
+    /// Checks that writing these outputs, each from its inputs, would neither destroy other data nor be mixed with it.
+    pub fn open(path: &Path, outputs: Vec<(String, Vec<&SourceFile>)>, overwrite: bool) -> Result<Self> {
         let refuse = |problem: String| Error::OutputFolder { folder: path.into(), problem };
         if path.is_file() {
             return Err(refuse("it is a file\nhint: name a folder, which gets one file for each input".into()));
@@ -93,18 +95,35 @@ impl Folder {
             read => serde_json::from_slice(&read?)
                 .map_err(|error| refuse(format!("its {RECORD} is not refmap's: {error}")))?,
         };
-        let planned: BTreeSet<&str> = names.iter().map(String::as_str).collect();
+        let origin = |input: &&SourceFile| {
+            if input.is_temporary { input.name.to_string() } else { input.location().display().to_string() }
+        };
+        let planned: BTreeMap<String, Vec<String>> =
+            outputs.iter().map(|(name, inputs)| (name.clone(), inputs.iter().map(origin).collect())).collect();
+        let (inputs, home): (BTreeSet<&String>, _) =
+            (planned.values().flatten().collect(), fs_err::canonicalize(path)?);
+        if let Some(name) = earlier.outputs.keys().find(|name| inputs.contains(&home.join(name).display().to_string()))
+        {
+            return Err(refuse(format!("this job's own input {name} would be replaced\nhint: choose another folder")));
+        }
+        let names: Vec<String> = outputs.into_iter().map(|(name, _)| name).collect();
         let extension = names.first().and_then(|name| Path::new(name).extension());
         for name in list(path)?.into_iter().filter(|name| !name.starts_with(['_', '.'])) {
-            if !earlier.outputs.contains(&name) && Path::new(&name).extension() == extension {
+            if !earlier.outputs.contains_key(&name) && Path::new(&name).extension() == extension {
                 return Err(refuse(format!(
                     "it holds {name}, which refmap did not write\nhint: choose another folder"
                 )));
             }
-            if earlier.outputs.contains(&name) && !planned.contains(&*name) && !overwrite {
+            let is_redone = |before: &Vec<String>| {
+                planned.get(&name).is_some_and(|now| {
+                    let now: BTreeSet<_> = now.iter().collect();
+                    before.iter().all(|input| now.contains(input))
+                })
+            };
+            if earlier.outputs.get(&name).is_some_and(|before| !is_redone(before)) && !overwrite {
                 let hint = "hint: choose another folder, or pass --overwrite to remove the earlier results";
                 return Err(refuse(format!(
-                    "it holds {name} from an earlier job, which this one would not replace\n{hint}"
+                    "it holds {name} from an earlier job, on inputs that this one does not read\n{hint}"
                 )));
             }
         }
@@ -117,7 +136,7 @@ impl Folder {
                 .spawn(move || std::iter::from_fn(|| files.lock().recv().ok()).try_for_each(|file| file.sync_all()))
         };
         let syncers = (0..SYNC_THREADS.min(names.len())).map(syncer).collect::<Result<_, _>>()?;
-        let folder = Self { path: path.into(), names, earlier, directory, to_sync: Some(to_sync), syncers };
+        let folder = Self { path: path.into(), names, planned, earlier, directory, to_sync: Some(to_sync), syncers };
         folder.remove_temporaries()?;
         Ok(folder)
     }
@@ -145,15 +164,22 @@ impl Folder {
             .into_iter()
             .try_for_each(|syncer| syncer.join().expect("syncing does not panic"))?;
         // Old results go before new ones arrive, so that no moment shows a mixture. The record names both meanwhile.
-        let outputs: BTreeSet<String> = self.names.iter().cloned().collect();
+        let outputs = std::mem::take(&mut self.planned);
         let present = list(&self.path)?;
-        self.write_record(&Record { snapshot: snapshot.clone(), outputs: &outputs | &self.earlier.outputs })?;
-        for name in present.iter().filter(|name| *name == SUCCESS).chain(present.intersection(&self.earlier.outputs)) {
+        self.write_record(&Record {
+            snapshot: snapshot.clone(),
+            outputs: self.earlier.outputs.clone().into_iter().chain(outputs.clone()).collect(),
+        })?;
+        for name in present
+            .iter()
+            .filter(|name| *name == SUCCESS)
+            .chain(present.iter().filter(|name| self.earlier.outputs.contains_key(*name)))
+        {
             fs_err::remove_file(self.path.join(name))?;
         }
         let paths: Vec<PathBuf> = self.names.iter().map(|name| self.path.join(name)).collect();
         paths.iter().enumerate().try_for_each(|(output, path)| fs_err::rename(self.temporary(output), path))?;
-        if !self.earlier.outputs.is_subset(&outputs) {
+        if self.earlier.outputs.keys().any(|name| !outputs.contains_key(name)) {
             self.write_record(&Record { snapshot, outputs })?;
         }
         self.directory.sync_all()?;

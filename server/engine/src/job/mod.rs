@@ -3,6 +3,7 @@
 mod folder;
 mod writer;
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -20,10 +21,12 @@ use crate::pipeline::Plan;
 use crate::program::Counts;
 use crate::sql::{FILE_SHIFT, Query};
 use crate::widening::{survey, with_widening};
-use crate::{Format, Output, Pipeline, Progress, Result, StageReport};
+use crate::{Error, Format, Output, Pipeline, Progress, Result, StageReport};
 
 /// Below this, building dictionaries of whole tables would cost more than it saves.
 const SMALL_JOB_BYTES: u64 = 1 << 20;
+
+const MAX_READINGS: usize = 200;
 
 pub enum Destination<'a> {
     Folder {
@@ -72,11 +75,16 @@ impl Job<'_> {
                 with_widening(source, self.threads, &*self.progress, |source| {
                     let (source, plan) = self.plan(source)?;
                     let encoding = Encoding::new(Some(format), plan.schema())?;
-                    let names = match &plan {
-                        Plan::Query(query) if !query.is_row_by_row() => vec![format!("result.{}", format.extension())],
-                        _ => output_names(source.files(), format),
+                    let outputs = match &plan {
+                        Plan::Query(query) if !query.is_row_by_row() => {
+                            vec![(format!("result.{}", format.extension()), source.files().collect())]
+                        }
+                        _ => output_names(source.files(), format)
+                            .into_iter()
+                            .zip(source.files().map(|file| vec![file]))
+                            .collect(),
                     };
-                    let writer = Writer::files(Folder::open(&path, names, overwrite)?, format, &encoding);
+                    let writer = Writer::files(Folder::open(&path, outputs, overwrite)?, format, &encoding);
                     self.execute(&source, &plan, &encoding, writer)
                 })
             }
@@ -103,12 +111,43 @@ impl Job<'_> {
 
     /// Plans the job, and again if that shows columns which should have been read as text.
     fn plan(&self, source: &Arc<Source>) -> Result<(Arc<Source>, Plan)> {
-        let (plan, text_columns) = self.pipeline.plan(self.snapshot, &self.events(source), self.threads)?;
+        let (plan, text_columns) = match self.pipeline.plan(self.snapshot, &self.events(source), self.threads) {
+            Err(error) if matches!(error.root(), Error::Sql(_)) => {
+                return self
+                    .reread(source, &error, &mut (0..MAX_READINGS))
+                    .map_or(Err(error), |source| self.plan(&source));
+            }
+            planned => planned?,
+        };
         if !text_columns.is_empty() {
             return self.plan(&Arc::new(source.with_text_columns(text_columns)?));
         }
         plan.needed_columns().into_iter().try_for_each(|column| source.require_column(column))?;
         Ok((source.clone(), plan))
+    }
+
+    /// A reading of the events under which the pipeline plans, though with the guessed types it gave `error`.
+    /// `upper(id)` should not fail on the day when every id happens to be digits.
+    fn reread(&self, source: &Source, error: &Error, attempts: &mut Range<usize>) -> Option<Arc<Source>> {
+        let message = error.to_string();
+        let wants_text = ["String", "Utf8", "LIKE"].iter().any(|word| message.contains(word));
+        let is_suspect = |&column: &usize| wants_text && self.pipeline.names(source.schema().field(column).name());
+        for other in (0..source.schema().fields().len())
+            .filter(is_suspect)
+            .filter_map(|column| source.with_other_reading(column))
+        {
+            attempts.next()?;
+            let other = Arc::new(other);
+            let found = match self.pipeline.plan(self.snapshot, &self.events(&other), self.threads) {
+                Ok(_) => Some(other),
+                Err(next) if next.to_string() != message => self.reread(&other, &next, attempts),
+                Err(_) => None,
+            };
+            if found.is_some() {
+                return found;
+            }
+        }
+        None
     }
 
     fn execute(

@@ -45,6 +45,16 @@ impl Output<'_> {
         if let Self::Encoded(format, _) = self { Some(*format) } else { None }
     }
 
+    /// All the batches that `produce` writes, and what it returns.
+    pub fn collect<T>(produce: impl FnOnce(Output<'_>) -> Result<T>) -> Result<(Vec<RecordBatch>, T)> {
+        let mut batches = Vec::new();
+        let produced = produce(Output::Batches(Box::new(|batch| {
+            batches.push(batch);
+            Ok(())
+        })))?;
+        Ok((batches, produced))
+    }
+
     /// Writes a whole result.
     pub fn write_all(self, schema: &SchemaRef, batches: impl IntoIterator<Item = Result<RecordBatch>>) -> Result<()> {
         let encoding = Encoding::new(self.format(), schema)?;

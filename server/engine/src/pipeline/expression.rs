@@ -1,5 +1,6 @@
 //! The text of a stage's expressions: column names as they are, or SQL.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use indexmap::IndexMap;
 use refmap_schemas::{NameError, Params, find_name};
 
 use crate::program::{Builder, Slot};
-use crate::sql::{bind_params, check_negations, parse_expression};
+use crate::sql::{bind_params, check_negations, parse_expression, spelled_columns};
 use crate::{Error, Result};
 
 /// The columns that a stage can see.
@@ -49,11 +50,13 @@ pub(super) fn split_alias(text: &str) -> (&str, Option<String>) {
 pub(super) struct Compiler<'a> {
     pub state: &'a SessionState,
     pub params: &'a Params,
+    /// For each computed slot, the slots whose spelling reaches it.
+    pub spelled_from: HashMap<Slot, HashSet<Slot>>,
 }
 
 impl Compiler<'_> {
     /// The column of that name, else the value of that SQL.
-    pub fn evaluate(&self, text: &str, columns: &Columns, builder: &mut Builder<'_>) -> Result<Slot> {
+    pub fn evaluate(&mut self, text: &str, columns: &Columns, builder: &mut Builder<'_>) -> Result<Slot> {
         let unknown = match find_column(columns, text) {
             Ok(position) => return Ok(columns[position]),
             Err(unknown @ NameError::Unknown { .. }) => unknown,
@@ -65,15 +68,19 @@ impl Compiler<'_> {
         let used = resolve_names(&mut parsed, columns)?;
         let field = |(name, &slot): (&String, &Slot)| builder.field(slot).clone().with_name(name).with_nullable(true);
         let schema = DFSchema::try_from(Schema::new(used.iter().map(field).collect::<Vec<_>>()))?;
-        let expression = self.plan(parsed, schema).map_err(|error| match error {
+        let expression = self.plan(parsed, schema.clone()).map_err(|error| match error {
             // Only the columns that it uses were offered, but any column may be the near miss.
             Error::Name(NameError::Unknown { name, .. }) => {
                 NameError::unknown("column", &name, columns.keys().map(String::as_str)).into()
             }
             other => other,
         })?;
+        let direct = spelled_columns(&expression, &schema).into_iter().map(|column| used[&column.name]);
+        let sources = direct.flat_map(|slot| self.spelled_from.get(&slot).cloned().unwrap_or([slot].into())).collect();
         let bound = builder.bind(expression, &mut |_, column| Ok(used[&column.name]))?;
-        builder.evaluate(bound)
+        let slot = builder.evaluate(bound)?;
+        self.spelled_from.entry(slot).or_insert(sources);
+        Ok(slot)
     }
 
     fn plan(&self, parsed: ast::Expr, schema: DFSchema) -> Result<Expr> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use refmap_schemas::{PipelineSpec, ReadSettings, Stage};
+use refmap_schemas::{Param, PipelineSpec, ReadSettings, Stage};
 use refmap_store::{Snapshot, describe_type};
 
 use crate::events::Events;
@@ -39,7 +39,7 @@ pub(crate) enum Plan {
 
 impl Pipeline {
     /// Reads a TOML pipeline, or a `.sql` file with one query. `settings` override its parameters.
-    pub fn open(path: impl AsRef<Path>, settings: &[(String, String)]) -> Result<Self> {
+    pub fn open(path: impl AsRef<Path>, settings: &[(String, Param)]) -> Result<Self> {
         let shown_path = path.as_ref();
         let text = read_text(shown_path)?;
         let folder = shown_path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -47,7 +47,8 @@ impl Pipeline {
         let parse = || -> Result<_> {
             if shown_path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql")) {
                 let mut spec = PipelineSpec::default();
-                settings.iter().for_each(|(name, _)| spec.params.declare(name));
+                // A bare query has nowhere to declare its parameters.
+                settings.iter().for_each(|(name, _)| spec.params.insert(name, Param::Text(String::new())));
                 return Ok((spec, Some(text)));
             }
             let spec = PipelineSpec::parse(&text)?;
@@ -115,16 +116,26 @@ impl Pipeline {
         &self.spec.events
     }
 
-    /// Whether the pipeline may depend on the time. It errs towards yes.
-    pub(crate) fn reads_the_clock(&self) -> bool {
+    /// All the SQL in the pipeline.
+    fn expressions(&self) -> impl Iterator<Item = &String> {
         let stages = self.spec.stages.iter().flat_map(|stage| match stage {
             Stage::Lookup(lookup) => lookup.on.as_deref().unwrap_or_default(),
             Stage::Derive(columns) => columns,
             Stage::Filter(condition) => std::slice::from_ref(condition),
         });
-        let words = stages.chain(&self.sql).flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        stages.chain(&self.sql)
+    }
+
+    /// Whether an expression may name this column. It errs towards yes.
+    pub(crate) fn names(&self, column: &str) -> bool {
+        self.expressions().any(|text| text.to_lowercase().contains(&column.to_lowercase()))
+    }
+
+    /// Whether the pipeline may depend on the time. It errs towards yes.
+    pub(crate) fn reads_the_clock(&self) -> bool {
+        let mut words = self.expressions().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_'));
         let clocks = ["now", "today", "current_date", "current_time", "current_timestamp"];
-        words.into_iter().any(|word| clocks.iter().any(|clock| word.eq_ignore_ascii_case(clock)))
+        words.any(|word| clocks.iter().any(|clock| word.eq_ignore_ascii_case(clock)))
     }
 
     /// Also returns the columns whose guessed type should give way to text, because they probe a text key.
@@ -144,6 +155,7 @@ impl Pipeline {
                     use_indexes: true,
                     params: self.spec.params.clone(),
                     functions: self.functions.clone(),
+                    memory_bytes: None,
                 };
                 plan_sql(sql, snapshot, Some(events), &options).and_then(|Planned { query, text_columns }| {
                     query.check_column_names()?;

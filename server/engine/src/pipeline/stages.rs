@@ -22,7 +22,7 @@ pub(super) fn lower(
     snapshot: &Snapshot,
     events: &Events,
 ) -> Result<(Program, BTreeSet<String>)> {
-    let state = new_session(1, functions)?;
+    let state = new_session(1, functions, None)?;
     let (builder, slots) = Builder::new(&state, events.schema());
     let mut columns = Columns::new();
     for (field, slot) in events.schema().fields().iter().zip(slots) {
@@ -30,7 +30,7 @@ pub(super) fn lower(
             return Err(refmap_store::Error::RepeatedColumn(field.name().clone()).into());
         }
     }
-    let compiler = Compiler { state: &state, params: &spec.params };
+    let compiler = Compiler { state: &state, params: &spec.params, spelled_from: Default::default() };
     let mut lowering = Lowering { builder, compiler, columns, snapshot, events, text_columns: BTreeSet::new() };
     for (position, stage) in spec.stages.iter().enumerate() {
         let (lowered, name) = match stage {
@@ -101,11 +101,15 @@ impl Lowering<'_> {
 
     /// A column that a text file gave is text when it meets a text key, whatever type was guessed for it.
     fn restore_text(&mut self, slot: Slot) -> Result<Slot> {
-        if self.builder.input_column(slot).is_some_and(|column| self.events.is_guessed(column)) {
-            self.text_columns.insert(self.builder.field(slot).name().clone());
-        } else if !self.builder.is_integer_from_text(slot) {
+        let sources = self.compiler.spelled_from.get(&slot).cloned().unwrap_or([slot].into());
+        let is_guessed =
+            |&&source: &&Slot| self.builder.input_column(source).is_some_and(|column| self.events.is_guessed(column));
+        let guessed: Vec<String> =
+            sources.iter().filter(is_guessed).map(|&source| self.builder.field(source).name().clone()).collect();
+        if guessed.is_empty() && !self.builder.is_integer_from_text(slot) {
             return Ok(slot);
         }
+        self.text_columns.extend(guessed);
         self.builder.evaluate(cast(Builder::refer(slot), DataType::Utf8))
     }
 

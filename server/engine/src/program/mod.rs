@@ -15,6 +15,8 @@ use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 
 pub(crate) use self::builder::{Builder, Slot};
 pub(crate) use self::counts::Counts;
+use refmap_store::Error as StoreError;
+
 use self::counts::Stage;
 pub use self::counts::{StageKind, StageReport};
 use self::step::{Frame, Op, Step};
@@ -88,8 +90,8 @@ impl Program {
 
     /// Enriches a batch of [`Self::input_columns`].
     ///
-    /// A batch that fails is halved and tried again. That cuts one whose output is too large into several, and
-    /// narrows any other failure down to its row, which [`Error::Row`] gives.
+    /// A batch whose output is too large is halved until it is not. Any other failure is narrowed down to its row
+    /// in the same way, which [`Error::Row`] then gives.
     pub(crate) fn run(
         &self,
         batch: &RecordBatch,
@@ -106,12 +108,24 @@ impl Program {
                         emit(result)?;
                     }
                 }
-                Err(error) if matches!(error.root(), Error::Interrupted) => return Err(Error::Interrupted),
-                Err(_) if rows > 1 => ranges.extend([(start + rows / 2, rows - rows / 2), (start, rows / 2)]),
-                Err(error) => return Err(Error::Row { row: start, source: Box::new(error) }),
+                Err(error) if rows > 1 && matches!(error.root(), Error::Store(StoreError::GatherTooLarge { .. })) => {
+                    ranges.extend([(start + rows / 2, rows - rows / 2), (start, rows / 2)]);
+                }
+                Err(error) => return Err(self.locate(error, batch, start, rows)),
             }
         }
         Ok(())
+    }
+
+    fn locate(&self, error: Error, batch: &RecordBatch, start: usize, rows: usize) -> Error {
+        if rows == 1 {
+            return Error::Row { row: start, source: Box::new(error) };
+        }
+        let fails = |(start, rows)| {
+            Some((self.run_whole(&batch.slice(start, rows), &mut Counts::default()).err()?, start, rows))
+        };
+        let half = [(start, rows / 2), (start + rows / 2, rows - rows / 2)].into_iter().find_map(fails);
+        half.map_or(error, |(error, start, rows)| self.locate(error, batch, start, rows))
     }
 
     fn run_whole(&self, batch: &RecordBatch, counts: &mut Counts) -> Result<RecordBatch> {

@@ -6,7 +6,7 @@ use arrow::compute::kernels::numeric;
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
@@ -32,6 +32,15 @@ impl ExprPlanner for IntegerOperators {
             BinaryOperator::Minus => Operator::Minus,
             BinaryOperator::Multiply => Operator::Multiply,
             BinaryOperator::Divide => Operator::Divide,
+            // DataFusion's own `/` is the one that drops the fraction.
+            BinaryOperator::DuckIntegerDivide | BinaryOperator::MyIntegerDivide => {
+                return Ok(PlannerResult::Planned(raw.left / raw.right));
+            }
+            BinaryOperator::BitwiseXor => {
+                return plan_err!(
+                    "`^` is a power in some dialects and exclusive or in others\nhint: write `power(x, y)` or `x # y`"
+                );
+            }
             _ => return Ok(PlannerResult::Original(raw)),
         };
         let integer_type =

@@ -3,10 +3,16 @@
 use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::expr::{Cast, TryCast};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, TableScan};
 
 use super::provider::{EventsProvider, provider_of, scanned_columns};
+
+/// How many definitions to follow for one value. Chains that use each result twice would otherwise explode.
+const MAX_STEPS: usize = 2000;
 
 pub(super) fn event_scans(plan: &LogicalPlan) -> Vec<(EventsProvider, Vec<usize>)> {
     let mut scans = Vec::new();
@@ -19,19 +25,60 @@ pub(super) fn event_scans(plan: &LogicalPlan) -> Vec<(EventsProvider, Vec<usize>
     scans
 }
 
-/// The event columns of a guessed type that are joined to text. As numbers, `501` would match `00501`.
+/// The columns whose spelling reaches the expression's value: through casts, choices and text functions, but not
+/// arithmetic. An integer that is turned into text is left out, since it prints back as it was written.
+pub(crate) fn spelled_columns<'a>(expression: &'a Expr, schema: &DFSchema) -> Vec<&'a Column> {
+    let type_of = |part: &Expr| part.get_type(schema).unwrap_or(DataType::Null);
+    let mut parts: Vec<&Expr> = match expression {
+        Expr::Column(column) => return vec![column],
+        Expr::Alias(alias) => vec![&alias.expr],
+        Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => vec![expr],
+        Expr::Case(case) => {
+            case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref()).collect()
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right }) => vec![left, right],
+        Expr::ScalarFunction(call) if ["coalesce", "nvl", "nullif", "concat", "concat_ws"].contains(&call.name()) => {
+            call.args.iter().collect()
+        }
+        Expr::ScalarFunction(call) => call.args.iter().filter(|argument| type_of(argument).is_string()).collect(),
+        _ => Vec::new(),
+    };
+    if type_of(expression).is_string() {
+        parts.retain(|part| type_of(part).is_string() || type_of(part).is_floating());
+    }
+    parts.into_iter().flat_map(|part| spelled_columns(part, schema)).collect()
+}
+
+/// The event columns of a guessed type that are equated with text. As numbers, `501` would match `00501`.
 pub(super) fn joined_to_text(plan: &LogicalPlan) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
+    if !event_scans(plan).iter().any(|(scan, columns)| columns.iter().any(|&column| scan.events.is_guessed(column))) {
+        return names;
+    }
     let _ = plan.apply_with_subqueries(|node| {
-        let LogicalPlan::Join(join) = node else { return Ok(TreeNodeRecursion::Continue) };
-        for sides in join.on.iter().filter_map(|(left, right)| origin(left, &join.left).zip(origin(right, &join.right)))
-        {
-            for ((scan, position), (other, other_position)) in [sides, (sides.1, sides.0)] {
-                let is_guessed = |provider: EventsProvider| provider.events.is_guessed(scanned_columns(scan)[position]);
-                if provider_of(scan).is_some_and(is_guessed)
-                    && other.projected_schema.field(other_position).data_type() == &DataType::Utf8
+        let (mut pairs, condition) = match node {
+            LogicalPlan::Join(join) => {
+                (join.on.iter().map(|(left, right)| (left, right)).collect(), join.filter.as_ref())
+            }
+            LogicalPlan::Filter(filter) => (Vec::new(), Some(&filter.predicate)),
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        condition.into_iter().for_each(|condition| equalities(condition, &mut pairs));
+        let inputs = node.inputs();
+        for (left, right) in pairs {
+            let (left, right) = (origins(left, &inputs), origins(right, &inputs));
+            for (ours, theirs) in [(&left, &right), (&right, &left)] {
+                let is_guessed = |&&(scan, position): &&(&TableScan, usize)| {
+                    provider_of::<EventsProvider>(scan)
+                        .is_some_and(|provider| provider.events.is_guessed(scanned_columns(scan)[position]))
+                };
+                if theirs.iter().any(|(scan, position)| scan.projected_schema.field(*position).data_type().is_string())
                 {
-                    names.insert(scan.projected_schema.field(position).name().clone());
+                    names.extend(
+                        ours.iter()
+                            .filter(is_guessed)
+                            .map(|(scan, position)| scan.projected_schema.field(*position).name().clone()),
+                    );
                 }
             }
         }
@@ -40,22 +87,40 @@ pub(super) fn joined_to_text(plan: &LogicalPlan) -> BTreeSet<String> {
     names
 }
 
-/// The scan, and the position in it, of the column that an expression over `plan` merely renames or casts.
-fn origin<'a>(expression: &Expr, plan: &'a LogicalPlan) -> Option<(&'a TableScan, usize)> {
-    let column = match expression {
-        Expr::Alias(alias) => return origin(&alias.expr, plan),
-        // Coercion never casts to text, so such a cast is the user's own way of saying what is meant.
-        Expr::Cast(cast) if cast.field.data_type() != &DataType::Utf8 => return origin(&cast.expr, plan),
-        Expr::Column(column) => column,
-        _ => return None,
-    };
-    let position = plan.schema().maybe_index_of_column(column)?;
-    match plan {
-        LogicalPlan::TableScan(scan) => Some((scan, position)),
-        LogicalPlan::Projection(projection) => origin(&projection.expr[position], &projection.input),
-        LogicalPlan::SubqueryAlias(alias) => {
-            origin(&alias.input.schema().qualified_field(position).into(), &alias.input)
+fn equalities<'a>(condition: &'a Expr, pairs: &mut Vec<(&'a Expr, &'a Expr)>) {
+    let _ = condition.apply(|node| {
+        if let Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Operator::Eq | Operator::NotEq | Operator::IsNotDistinctFrom,
+            right,
+        }) = node
+        {
+            pairs.push((left, right));
         }
-        _ => plan.inputs().into_iter().find_map(|input| origin(expression, input)),
+        Ok(TreeNodeRecursion::Continue)
+    });
+}
+
+/// The scanned columns whose spelling reaches an expression over `inputs`, each as its scan and its position there.
+fn origins<'a>(expression: &Expr, inputs: &[&'a LogicalPlan]) -> Vec<(&'a TableScan, usize)> {
+    let locate = |expression: &Expr, inputs: &[&'a LogicalPlan]| -> Vec<(&'a LogicalPlan, usize)> {
+        let find =
+            |column| inputs.iter().find_map(|input| Some((*input, input.schema().maybe_index_of_column(column)?)));
+        spelled_columns(expression, &merge_schema(inputs)).into_iter().filter_map(find).collect()
+    };
+    let (mut pending, mut found) = (locate(expression, inputs), Vec::new());
+    for _ in 0..MAX_STEPS {
+        let Some((plan, position)) = pending.pop() else { break };
+        match plan {
+            LogicalPlan::TableScan(scan) => found.push((scan, position)),
+            LogicalPlan::Projection(projection) => {
+                pending.extend(locate(&projection.expr[position], &[&projection.input]))
+            }
+            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
+                pending.extend(plan.inputs().into_iter().map(|input| (input, position)))
+            }
+            _ => pending.extend(locate(&plan.schema().qualified_field(position).into(), &plan.inputs())),
+        }
     }
+    found
 }

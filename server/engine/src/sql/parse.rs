@@ -10,48 +10,33 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Ident, ObjectNamePart, Value, Visit, VisitMut, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use futures::executor::block_on;
 use refmap_schemas::{Param, Params, find_name};
 use refmap_store::Snapshot;
 
 use super::provider::{EventsProvider, StoredProvider};
+use super::size::check_size;
+use super::using::expand_using;
 use crate::events::Events;
 use crate::{Error, Result};
 
 const EVENTS: &str = "events";
 
-/// How deep an expression may go, counting each operator of a chain such as `a OR b OR c`.
-const MAX_EXPRESSION_DEPTH: usize = 500;
-
 fn parse_all<T: Visit>(text: &str, parse: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T> {
-    let parsed = Parser::new(&GenericDialect).try_with_sql(text).and_then(|mut parser| {
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(ParserError::from);
+    let parsed = tokens.and_then(|mut tokens| {
+        // Drivers write `?` for each parameter in turn.
+        let unnamed = tokens.iter_mut().filter(|token| matches!(&token.token, Token::Placeholder(name) if name == "?"));
+        unnamed.zip(1..).for_each(|(token, number)| token.token = Token::Placeholder(format!("${number}")));
+        let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
         let parsed = parse(&mut parser)?;
         while parser.consume_token(&Token::SemiColon) {}
         parser.expect_token(&Token::EOF).map(|_| parsed)
     });
     let parsed = parsed.map_err(DataFusionError::from)?;
-    if parsed.visit(&mut Depth(0)).is_break() {
-        let hint = "hint: compute it in steps, or use IN for a long list of values";
-        return Err(Error::Invalid(format!("an expression is over {MAX_EXPRESSION_DEPTH} operators deep\n{hint}")));
-    }
+    check_size(&parsed)?;
     Ok(parsed)
-}
-
-struct Depth(usize);
-
-impl Visitor for Depth {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<()> {
-        self.0 += 1;
-        if self.0 > MAX_EXPRESSION_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn post_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<()> {
-        self.0 -= 1;
-        ControlFlow::Continue(())
-    }
 }
 
 pub(crate) fn parse_expression(text: &str) -> Result<ast::Expr> {
@@ -80,10 +65,25 @@ pub(crate) fn bind_params(sql: &mut impl VisitMut, params: &Params) -> Result<()
         if let ast::Expr::Value(value) = node
             && let Value::Placeholder(name) = &value.value
         {
-            value.value = match params.get(name.trim_start_matches(['$', ':'])) {
-                Ok(Param::Text(text)) => Value::SingleQuotedString(text.clone()),
-                Ok(Param::Boolean(flag)) => Value::Boolean(*flag),
-                Ok(number) => Value::Number(number.to_string(), false),
+            let text = |text: &String| ast::Expr::value(Value::SingleQuotedString(text.clone()));
+            *node = match params.get(name.trim_start_matches(['$', ':'])) {
+                Ok(Param::Text(value)) => text(value),
+                Ok(Param::Boolean(flag)) => ast::Expr::value(Value::Boolean(*flag)),
+                Ok(Param::Null) => ast::Expr::value(Value::Null),
+                Ok(Param::Typed { text: hex, arrow_type }) if arrow_type == "Binary" => {
+                    ast::Expr::value(Value::HexStringLiteral(hex.clone()))
+                }
+                Ok(Param::Typed { text: value, arrow_type }) => {
+                    let mut call = parse_expression("arrow_cast(value, type)").expect("this is valid SQL");
+                    let _ = ast::visit_expressions_mut(&mut call, |argument| {
+                        if let ast::Expr::Identifier(name) = argument {
+                            *argument = text(if name.value == "value" { value } else { arrow_type });
+                        }
+                        ControlFlow::<()>::Continue(())
+                    });
+                    call
+                }
+                Ok(number) => ast::Expr::value(Value::Number(number.to_string(), false)),
                 Err(error) => return ControlFlow::Break(error),
             };
         }
@@ -101,7 +101,9 @@ pub(super) fn to_logical_plan(
 ) -> Result<LogicalPlan> {
     let _ = VisitMut::visit(&mut statement, &mut SubqueryNamer(0));
     let catalog = state.schema_for_ref(EVENTS)?;
-    for name in resolve_tables(&mut statement, snapshot, events.is_some())? {
+    let needed = resolve_tables(&mut statement, snapshot, events.is_some())?;
+    expand_using(&mut statement)?;
+    for name in needed {
         match events.filter(|_| name == EVENTS) {
             Some(events) => catalog.register_table(name, Arc::new(EventsProvider::new(events.clone())))?,
             None => catalog.register_table(

@@ -33,11 +33,19 @@ pub struct SqlOptions {
     pub use_indexes: bool,
     pub params: Params,
     pub functions: Vec<Arc<dyn Function>>,
+    /// The most that sorts, aggregates and hash joins may hold.
+    pub memory_bytes: Option<usize>,
 }
 
 impl Default for SqlOptions {
     fn default() -> Self {
-        Self { threads: crate::default_threads(), use_indexes: true, params: Params::default(), functions: Vec::new() }
+        Self {
+            threads: crate::default_threads(),
+            use_indexes: true,
+            params: Params::default(),
+            functions: Vec::new(),
+            memory_bytes: None,
+        }
     }
 }
 
@@ -65,7 +73,7 @@ pub(crate) fn plan_sql(
 ) -> Result<Planned> {
     let (mut statement, is_explain) = parse_query(sql)?;
     bind_params(&mut statement, &options.params)?;
-    let mut state = new_session(options.threads, &options.functions)?;
+    let mut state = new_session(options.threads, &options.functions, options.memory_bytes)?;
     let written = to_logical_plan(statement, &state, snapshot, events, options.use_indexes)?;
     if events.is_some() && event_scans(&written).is_empty() {
         return Err(Error::Invalid(
@@ -74,10 +82,7 @@ pub(crate) fn plan_sql(
     }
     let optimized = state.optimize(&written)?;
     let text_columns = joined_to_text(&optimized);
-    let schema = match is_explain {
-        true => Arc::new(Schema::new(vec![Field::new("plan", DataType::Utf8, false)])),
-        false => optimized.schema().inner().clone(),
-    };
+    let schema = result_schema(&optimized, is_explain);
 
     let rewrite = |plan| match options.use_indexes {
         true => fuse(plan, &state),
@@ -97,6 +102,13 @@ pub(crate) fn plan_sql(
     })
 }
 
+fn result_schema(plan: &LogicalPlan, is_explain: bool) -> SchemaRef {
+    match is_explain {
+        true => Arc::new(Schema::new(vec![Field::new("plan", DataType::Utf8, false)])),
+        false => plan.schema().inner().clone(),
+    }
+}
+
 /// Other plans run as one partition, so that their rows come in the table's order.
 fn reorders_rows(node: &LogicalPlan) -> bool {
     matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_) | LogicalPlan::Join(_))
@@ -112,6 +124,20 @@ impl Query {
     /// Plans a read-only query of a snapshot's tables.
     pub fn new(sql: &str, snapshot: &Snapshot, options: &SqlOptions) -> Result<Self> {
         Ok(plan_sql(sql, snapshot, None, options)?.query)
+    }
+
+    /// The result's schema and the parameters' schema, for a query whose parameters have no values yet.
+    pub fn describe(sql: &str, snapshot: &Snapshot) -> Result<(SchemaRef, Schema)> {
+        let (statement, is_explain) = parse_query(sql)?;
+        let state = new_session(1, &[], None)?;
+        let written = to_logical_plan(statement, &state, snapshot, None, true)?;
+        let mut parameters: Vec<_> = written.get_parameter_types()?.into_iter().collect();
+        parameters.sort_by_key(|(name, _)| (name[1..].parse::<u32>().unwrap_or(u32::MAX), name.clone()));
+        let field =
+            |(name, data_type): (String, Option<DataType>)| Field::new(name, data_type.unwrap_or(DataType::Utf8), true);
+        // Optimizing settles the result's types, but may need the values.
+        let plan = state.optimize(&written).unwrap_or(written);
+        Ok((result_schema(&plan, is_explain), Schema::new(parameters.into_iter().map(field).collect::<Vec<_>>())))
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -193,7 +219,7 @@ impl Query {
         let mut seen = HashSet::new();
         self.schema.fields().iter().map(|field| field.name()).find(|name| !seen.insert(*name)).map_or(Ok(()), |name| {
             Err(Error::Invalid(format!(
-                "two result columns are named `{name}`\nhint: rename one with AS, or join with USING ({name})"
+                "two result columns are named `{name}`\nhint: rename one with AS or, if it is the key, join with USING"
             )))
         })
     }

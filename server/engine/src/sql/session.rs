@@ -13,6 +13,10 @@ use super::arithmetic::{CheckedSums, IntegerOperators};
 use crate::function::to_udf;
 use crate::{Function, Result};
 
+/// Where tools that insist on full names find the tables.
+pub const CATALOG: &str = "refmap";
+pub const SCHEMA: &str = "main";
+
 /// The threads that read events, which is apart from how many partitions a plan has.
 struct Threads(usize);
 
@@ -20,11 +24,16 @@ pub(super) fn threads_of(session: &dyn Session) -> usize {
     session.config().get_extension::<Threads>().map_or(1, |threads| threads.0)
 }
 
-pub(crate) fn new_session(threads: usize, functions: &[Arc<dyn Function>]) -> Result<SessionState> {
+pub(crate) fn new_session(
+    threads: usize,
+    functions: &[Arc<dyn Function>],
+    memory_bytes: Option<usize>,
+) -> Result<SessionState> {
     let mut config = SessionConfig::new()
         .with_target_partitions(1)
         .with_extension(Arc::new(Threads(threads)))
-        .with_batch_size(BATCH_ROWS);
+        .with_batch_size(BATCH_ROWS)
+        .with_default_catalog_and_schema(CATALOG, SCHEMA);
     let parser = &mut config.options_mut().sql_parser;
     // Names keep their case, and are matched by refmap's own rule.
     parser.enable_ident_normalization = false;
@@ -32,9 +41,11 @@ pub(crate) fn new_session(threads: usize, functions: &[Arc<dyn Function>]) -> Re
     parser.map_string_types_to_utf8view = false;
     // By default DataFusion would spill to TMPDIR.
     let disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+    let runtime = RuntimeEnvBuilder::new().with_disk_manager_builder(disk);
+    let runtime = memory_bytes.into_iter().fold(runtime, |runtime, bytes| runtime.with_memory_limit(bytes, 1.0));
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
-        .with_runtime_env(RuntimeEnvBuilder::new().with_disk_manager_builder(disk).build_arc()?)
+        .with_runtime_env(runtime.build_arc()?)
         .with_default_features()
         .with_analyzer_rule(Arc::new(CheckedSums));
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(IntegerOperators));

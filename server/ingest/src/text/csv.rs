@@ -17,7 +17,7 @@ pub(super) struct CsvBlock<'a> {
     block: &'a Block,
     layout: &'a Layout,
     settings: &'a ReadSettings,
-    tokenizer: Tokenizer<'a>,
+    pub tokenizer: Tokenizer<'a>,
     records: Records,
 }
 
@@ -38,7 +38,7 @@ impl<'a> CsvBlock<'a> {
         if let Some(row) = self.records.all().iter().find(|&&row| is_ragged(row)) {
             let problem = format!(
                 "the row {:?} has {} fields, but there are {required} columns\n\
-                 hint: quote fields that hold a {:?}, or set `delimiter` if that is not the separator",
+                 hint: quote fields that hold a {:?}, set `delimiter` if that is not the separator, or remove any title above the header",
                 excerpt(self.block.bytes[row.start..row.end].trim_ascii_end()),
                 row.fields,
                 char::from(self.layout.delimiter)

@@ -80,7 +80,7 @@ impl Trial {
         let records = text.all().iter().copied().filter(|record| is_whole || record.end < head.len()).collect();
         let mut trial = Self { delimiter, text, records, titles: 0 };
         if has_header {
-            trial.titles = trial.count_titles().unwrap_or(0);
+            trial.titles = trial.count_titles(head).unwrap_or(0);
         }
         trial
     }
@@ -97,7 +97,7 @@ impl Trial {
     }
 
     /// Lines count as titles only above a header that has no numbers in it, and that every row fits.
-    fn count_titles(&self) -> Option<usize> {
+    fn count_titles(&self, head: &[u8]) -> Option<usize> {
         let width = self.records.last()?.fields;
         let is_title = |&record: &Record| {
             let is_comment = self.text.field(record, 0).starts_with(b"#") && record.fields != width;
@@ -106,8 +106,17 @@ impl Trial {
         let titles = self.records.iter().position(|record| !is_title(record))?;
         let is_name = |field| classify(Cell::Field(field), None).0.has(Evidence::TEXT | Evidence::NULL_WORD);
         let rows = self.records.len() - titles - 1;
-        (rows > 0 && self.rows_that_fit(titles) == rows && self.text.fields(self.records[titles]).all(is_name))
-            .then_some(titles)
+        let (last_title, header) = (self.records[titles.checked_sub(1)?], self.records[titles]);
+        if rows == 0 || self.rows_that_fit(titles) < rows || !self.text.fields(header).all(is_name) {
+            return None;
+        }
+        // One column of `Smith, John` under `name` looks the same so far, so something more must set the lines apart.
+        let gap = &head[last_title.start..header.start];
+        let has_gap = gap.iter().filter(|&&byte| byte == b'\n').count() > 1;
+        let is_prose = self.text.field(self.records[0], 0).trim_ascii().contains(&b' ')
+            && self.text.fields(header).all(|name| !name.starts_with(b" "));
+        let has_numbers = !self.text.fields(self.records[titles + 1]).all(is_name);
+        (has_gap || gap.starts_with(b"#") || is_prose || has_numbers).then_some(titles)
     }
 
     fn score(&self) -> Option<impl Ord> {

@@ -223,6 +223,10 @@ impl Parser<'_> {
         }
     }
 
+    pub fn empty_rows(&self) -> u64 {
+        if let Self::Csv(csv) = self { csv.tokenizer.empty_rows } else { 0 }
+    }
+
     pub fn build(&self, file: &TextFile, wanted: &[Wanted<'_>], starts: &[usize]) -> Result<Vec<ArrayRef>> {
         match self {
             Self::Csv(csv) => csv.build(wanted, &file.blank_columns(), starts),

@@ -89,11 +89,13 @@ pub(super) struct Tokenizer<'a> {
     reader: Reader,
     input: &'a [u8],
     position: usize,
+    /// Rows of separators alone that have been passed over.
+    pub empty_rows: u64,
 }
 
 impl<'a> Tokenizer<'a> {
     pub fn new(input: &'a [u8], delimiter: u8) -> Self {
-        Self { reader: ReaderBuilder::new().delimiter(delimiter).build(), input, position: 0 }
+        Self { reader: ReaderBuilder::new().delimiter(delimiter).build(), input, position: 0, empty_rows: 0 }
     }
 
     /// Replaces `into` with up to `count` further records, and says whether there were any. Empty rows are
@@ -124,6 +126,7 @@ impl<'a> Tokenizer<'a> {
             if into.text[text_start..text_end].trim_ascii().is_empty()
                 && self.input[start..self.position].trim_ascii() != b"\"\""
             {
+                self.empty_rows += u64::from(last_bound - first_field > 1);
                 (text_end, last_bound) = (text_start, first_field);
                 continue;
             }

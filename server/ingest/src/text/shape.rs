@@ -29,7 +29,7 @@ impl Shape {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.evidence.is_within(Evidence::NULL_WORD)
+        self.evidence.is_blank()
     }
 
     pub fn reading(&self, is_key: bool) -> Reading {

@@ -37,7 +37,11 @@ impl Evidence {
         self.0 & any.0 != 0
     }
 
-    pub fn is_within(self, allowed: Self) -> bool {
+    pub fn is_blank(self) -> bool {
+        self.is_within(Self::NULL_WORD)
+    }
+
+    fn is_within(self, allowed: Self) -> bool {
         self.0 & !allowed.0 == 0
     }
 

@@ -120,7 +120,7 @@ impl TextWriter {
             self.bounds.include(value);
             push_plain(&mut self.page.values, value);
         }
-        self.text_bytes += self.page.values.len() - before - size_of::<u32>() * rows.len();
+        self.text_bytes += self.page.values.len() - before - size_of_val(rows);
     }
 
     fn close_page(&mut self) -> Result<()> {

@@ -1,0 +1,132 @@
+//! Batches to Flight messages and back, for both ends of a connection.
+//!
+//! Arrow's own encoder splits by the capacity of buffers, which for a slice of a mapping is the whole file.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
+use arrow_flight::decode::FlightDataDecoder;
+use arrow_flight::error::FlightError;
+use arrow_flight::{FlightData, SchemaAsIpc};
+use futures::{Stream, TryStreamExt};
+use refmap_schemas::wire::ABORT;
+use tonic::Status;
+
+use super::{Error, Result};
+
+/// What messages are cut to. Some clients refuse any over 4 MiB.
+pub const MESSAGE_BYTES: usize = 2 << 20;
+
+/// The largest message that refmap accepts. pyarrow sends each batch as one.
+pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// The receiver's windows are what lets a sender run ahead.
+pub const STREAM_WINDOW_BYTES: u32 = 16 << 20;
+pub const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
+pub const FRAME_BYTES: u32 = 1 << 20;
+
+/// The schema as it is sent: every column nullable, and no dictionaries or views, which some drivers reject.
+pub fn wire_schema(schema: &Schema) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| plain_field(field).as_ref().clone().with_nullable(true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+fn plain_field(field: &FieldRef) -> FieldRef {
+    use DataType::*;
+    let retyped = |data_type: &DataType| Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
+    retyped(&match field.data_type() {
+        Dictionary(_, values) => return plain_field(&retyped(values)),
+        RunEndEncoded(_, values) => return plain_field(&retyped(values.data_type())),
+        Utf8View | LargeUtf8 => Utf8,
+        BinaryView | LargeBinary => Binary,
+        List(item) | ListView(item) => List(plain_field(item)),
+        LargeList(item) | LargeListView(item) => LargeList(plain_field(item)),
+        FixedSizeList(item, size) => FixedSizeList(plain_field(item), *size),
+        Map(entries, is_sorted) => Map(plain_field(entries), *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(plain_field).collect()),
+        other => other.clone(),
+    })
+}
+
+pub fn schema_message(schema: &Schema) -> FlightData {
+    SchemaAsIpc::new(schema, &IpcWriteOptions::default()).into()
+}
+
+/// The batch as at least one message of `schema`. A single row is never cut, however large.
+pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<FlightData>> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = batch
+        .columns()
+        .iter()
+        .zip(schema.fields())
+        .map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    let mut pending =
+        vec![RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)?];
+    let mut messages = Vec::new();
+    while let Some(part) = pending.pop() {
+        let (rows, bytes) = (part.num_rows(), used_bytes(&part));
+        if rows > 1 && bytes > MESSAGE_BYTES {
+            let step = rows.div_ceil(bytes.div_ceil(MESSAGE_BYTES));
+            pending.extend((0..rows).step_by(step).rev().map(|start| part.slice(start, step.min(rows - start))));
+            continue;
+        }
+        let (tracker, options) = (&mut DictionaryTracker::new(false), &IpcWriteOptions::default());
+        messages.push(IpcDataGenerator::default().encode(&part, tracker, options, &mut Default::default())?.1.into());
+    }
+    Ok(messages)
+}
+
+/// The bytes that a batch's own rows take.
+pub fn used_bytes(batch: &RecordBatch) -> usize {
+    fn of_array(array: &ArrayRef) -> usize {
+        use arrow::array::AsArray;
+        let of_items =
+            |items: &ArrayRef, first: usize, last: usize| 8 * array.len() + of_array(&items.slice(first, last - first));
+        // Arrow's own figure counts all the items of a sliced list.
+        if let Some(list) = array.as_list_opt::<i32>() {
+            of_items(list.values(), list.offsets()[0] as usize, list.offsets()[array.len()] as usize)
+        } else if let Some(list) = array.as_list_opt::<i64>() {
+            of_items(list.values(), list.offsets()[0] as usize, list.offsets()[array.len()] as usize)
+        } else if let Some(map) = array.as_map_opt() {
+            of_items(
+                &(Arc::new(map.entries().clone()) as _),
+                map.offsets()[0] as usize,
+                map.offsets()[array.len()] as usize,
+            )
+        } else if let Some(fields) = array.as_struct_opt() {
+            fields.columns().iter().map(of_array).sum()
+        } else {
+            array.to_data().get_slice_memory_size().unwrap_or(0)
+        }
+    }
+    batch.columns().iter().map(of_array).sum()
+}
+
+/// Decodes and validates messages. Those that hold no Arrow data are passed over.
+pub fn decode(messages: impl Stream<Item = Result<FlightData, Status>> + Send + 'static) -> FlightDataDecoder {
+    let checked = messages.try_filter_map(|message| {
+        std::future::ready(match &message.app_metadata[..] {
+            ABORT => Err(Error::invalid("the client called off its upload").into()),
+            _ => Ok((!message.data_header.is_empty()).then_some(message)),
+        })
+    });
+    FlightDataDecoder::new(checked.map_err(FlightError::from))
+}
+
+/// How parts of an array travel: runs of bytes, each with its offset within the elements.
+pub fn runs_schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![
+        Field::new("offset", DataType::UInt64, true),
+        Field::new("data", DataType::LargeBinary, true),
+    ]))
+}
+
+pub fn run_batch(offset: u64, bytes: &[u8]) -> Result<RecordBatch> {
+    let columns: Vec<ArrayRef> =
+        vec![Arc::new(UInt64Array::from(vec![offset])), Arc::new(LargeBinaryArray::from_vec(vec![bytes]))];
+    Ok(RecordBatch::try_new(runs_schema(), columns)?)
+}

@@ -1,0 +1,81 @@
+//! Refuses SQL whose planning would take too long, before it is planned.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Select, Visit, Visitor};
+
+use crate::{Error, Result};
+
+/// Each operator of a chain such as `a OR b OR c` counts.
+const MAX_EXPRESSION_DEPTH: usize = 500;
+
+/// SELECTs and tables, counting a CTE's each time that it is used, as the planner does.
+const MAX_PARTS: usize = 2000;
+
+pub(super) fn check_size(sql: &impl Visit) -> Result<()> {
+    sql.visit(&mut Size::default()).break_value().map_or(Ok(()), |message| Err(Error::Invalid(message)))
+}
+
+#[derive(Default)]
+struct Size {
+    depth: usize,
+    /// The parts so far of each query that is being visited.
+    open: Vec<usize>,
+    cte_names: HashMap<*const Query, String>,
+    cte_parts: HashMap<String, usize>,
+}
+
+impl Size {
+    fn add(&mut self, parts: usize) -> ControlFlow<String> {
+        let Some(total) = self.open.last_mut() else { return ControlFlow::Continue(()) };
+        *total += parts;
+        if *total > MAX_PARTS {
+            return ControlFlow::Break(format!(
+                "the query has too many parts: over {MAX_PARTS} SELECTs and tables, counting each use of a CTE"
+            ));
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+impl Visitor for Size {
+    type Break = String;
+
+    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<String> {
+        self.depth += 1;
+        if self.depth > MAX_EXPRESSION_DEPTH {
+            let hint = "hint: compute it in steps, or use IN for a long list of values";
+            return ControlFlow::Break(format!("an expression is over {MAX_EXPRESSION_DEPTH} operators deep\n{hint}"));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<String> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
+        let ctes = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.cte_names.extend(ctes.map(|cte| (&raw const *cte.query, cte.alias.name.value.to_lowercase())));
+        self.open.push(0);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
+        let parts = self.open.pop().unwrap_or(0);
+        let Some(name) = self.cte_names.remove(&(&raw const *query)) else { return self.add(parts) };
+        self.cte_parts.insert(name, parts);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, _: &Select) -> ControlFlow<String> {
+        self.add(1)
+    }
+
+    fn pre_visit_relation(&mut self, table: &ObjectName) -> ControlFlow<String> {
+        let name = table.0.last().and_then(|part| part.as_ident()).map(|name| name.value.to_lowercase());
+        self.add(name.and_then(|name| self.cte_parts.get(&name).copied()).unwrap_or(1))
+    }
+}

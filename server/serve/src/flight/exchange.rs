@@ -1,0 +1,156 @@
+//! Streams keys through a lookup, or events through a pipeline. One exchange sees one snapshot.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::compute::kernels::numeric::add;
+use arrow::datatypes::SchemaRef;
+use arrow_flight::FlightData;
+use futures::{StreamExt, TryStreamExt, stream};
+use refmap_client::flight::codec::{batch_messages, used_bytes, wire_schema};
+use refmap_engine::{EnrichOptions, Enricher, Output, ROW_NUMBER};
+use refmap_ingest::BATCH_ROWS;
+use refmap_schemas::find_name;
+use refmap_schemas::wire::{END_OF_BATCH, ErrorKind, Target};
+
+use super::tables::Selection;
+use super::{Incoming, Messages, messages};
+use crate::server::Server;
+use crate::sql::Deadline;
+use crate::{Error, Result, engine_error};
+
+enum Work {
+    Lookup(Selection),
+    Pipeline { position: usize, enricher: Arc<Enricher>, numbers_rows: bool },
+}
+
+/// Some of one incoming batch.
+struct Part {
+    batch: RecordBatch,
+    rows_before: u64,
+    ends_batch: bool,
+}
+
+pub(super) async fn open(server: &Arc<Server>, target: Target, incoming: Incoming) -> Result<Messages> {
+    let work = Arc::new(server.blocking(|server| Work::new(server, target)).await?);
+    // Some clients send their schema only once the call has been answered.
+    Ok(stream::once(run(server.clone(), work, incoming)).try_flatten().boxed())
+}
+
+async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Result<Messages> {
+    let Some(input) = incoming.schema().await? else { return Ok(stream::empty().boxed()) };
+    let (planning, empty) = (work.clone(), RecordBatch::new_empty(input.clone()));
+    let plan = move |server: &Server| match &*planning {
+        Work::Pipeline { enricher, .. } if !enricher.is_row_by_row(empty.schema_ref()).map_err(engine_error)? => {
+            Ok(None)
+        }
+        work => Ok(Some(wire_schema(work.apply(server, &[empty], 0)?[0].schema_ref()))),
+    };
+    let Some(schema) = server.blocking(plan).await? else { return run_at_once(server, work, input, incoming).await };
+
+    let mut rows_before = 0;
+    let cut = move |batch: RecordBatch| {
+        let (rows, first) = (batch.num_rows(), rows_before);
+        rows_before += rows as u64;
+        let step = rows.div_ceil(rows.div_ceil(BATCH_ROWS).max(1)).max(1);
+        stream::iter((0..rows.max(1)).step_by(step)).map(move |start| {
+            Ok(Part {
+                batch: batch.slice(start, step.min(rows - start)),
+                rows_before: first + start as u64,
+                ends_batch: start + step >= rows,
+            })
+        })
+    };
+    let (threads, output) = (server.limits.threads, schema.clone());
+    let answer = move |part: Result<Part>| {
+        let (work, schema) = (work.clone(), output.clone());
+        server.blocking(move |server| {
+            let Part { batch, rows_before, ends_batch } = part?;
+            encode(&work.apply(server, &[batch], rows_before)?, &schema, ends_batch)
+        })
+    };
+    Ok(messages(&schema, incoming.batches().map_ok(cut).try_flatten().map(answer), threads + 1))
+}
+
+/// A query that is not row by row needs all its events before it can answer.
+async fn run_at_once(server: Arc<Server>, work: Arc<Work>, input: SchemaRef, incoming: Incoming) -> Result<Messages> {
+    let (mut events, mut bytes, mut batches) = (vec![RecordBatch::new_empty(input)], 0, incoming.batches());
+    while let Some(batch) = batches.try_next().await? {
+        bytes += used_bytes(&batch);
+        if bytes > server.limits.query_memory_bytes {
+            return Err(Error::new(
+                ErrorKind::Limit,
+                "this pipeline needs all its events at once, and they exceed --query-memory",
+            ));
+        }
+        events.push(batch);
+    }
+    let results = server.blocking(move |server| work.apply(server, &events, 0)).await?;
+    let schema = wire_schema(results[0].schema_ref());
+    let output = schema.clone();
+    Ok(messages(&schema, stream::iter([server.blocking(move |_| encode(&results, &output, true))]), 1))
+}
+
+fn encode(batches: &[RecordBatch], schema: &SchemaRef, ends_batch: bool) -> Result<Vec<FlightData>> {
+    let mut messages = batches.iter().map(|batch| batch_messages(batch, schema)).collect::<Result<Vec<_>>>()?.concat();
+    messages.last_mut().filter(|_| ends_batch).into_iter().for_each(|last| last.app_metadata = END_OF_BATCH.into());
+    Ok(messages)
+}
+
+impl Work {
+    fn new(server: &Server, target: Target) -> Result<Self> {
+        match target {
+            Target::Table(target) => Ok(Self::Lookup(Selection::new(server.table(&target)?, &target)?)),
+            Target::Pipeline(target) => {
+                let (position, view) = (server.pipeline_position(&target.pipeline)?, server.live.current()?);
+                let enricher = view.enrichers[position].clone();
+                server.check_loaded(&view, |name| enricher.pipeline().mentions(name.as_str()))?;
+                Ok(Self::Pipeline { position, enricher, numbers_rows: target.number_rows })
+            }
+            Target::Array(_) => Err(Error::invalid("an array is read with DoGet, and written with DoPut")),
+        }
+    }
+
+    /// Takes and gives at least one batch.
+    fn apply(&self, server: &Server, batches: &[RecordBatch], rows_before: u64) -> Result<Vec<RecordBatch>> {
+        let (position, enricher, numbers_rows) = match self {
+            Self::Lookup(Selection { table, columns, .. }) => {
+                return Ok(table.gather_batches(columns, &table.probe(&key_parts(&batches[0], table.entry().key())?)?)?);
+            }
+            Self::Pipeline { position, enricher, numbers_rows } => (*position, enricher, *numbers_rows),
+        };
+        let deadline = Deadline::new(server);
+        let options = EnrichOptions { threads: 1, numbers_rows, progress: &deadline };
+        let enriched = Output::collect(|output| enricher.enrich(batches[0].schema_ref(), batches, options, output));
+        let (results, stages) = enriched.map_err(|error| match error {
+            refmap_engine::Error::Row { row, source } => {
+                engine_error(refmap_engine::Error::Row { row: row + rows_before as usize, source })
+            }
+            other => deadline.explain(other),
+        })?;
+        server.served[position].count(batches.iter().map(RecordBatch::num_rows).sum(), &stages);
+        let renumber = |batch: RecordBatch| {
+            let (schema, mut columns, _) = batch.into_parts();
+            if let Some((column, _)) = schema.column_with_name(ROW_NUMBER).filter(|_| numbers_rows) {
+                columns[column] = add(&columns[column], &UInt64Array::new_scalar(rows_before))?;
+            }
+            Ok(RecordBatch::try_new(schema, columns)?)
+        };
+        results.into_iter().map(renumber).collect()
+    }
+}
+
+/// The columns that are named as the key's or, if their order cannot mislead, all of them.
+fn key_parts(batch: &RecordBatch, key: &[String]) -> Result<Vec<ArrayRef>> {
+    let names = || batch.schema_ref().fields().iter().map(|field| field.name().as_str());
+    let found: Vec<Option<usize>> = key.iter().map(|part| find_name("column", part, names()).ok()).collect();
+    let is_in_order = found.iter().enumerate().all(|(part, found)| found.is_none_or(|column| column == part));
+    match found.into_iter().collect::<Option<Vec<usize>>>() {
+        Some(columns) => Ok(columns.into_iter().map(|column| batch.column(column).clone()).collect()),
+        None if is_in_order => Ok(batch.columns().to_vec()),
+        None => Err(Error::new(
+            ErrorKind::KeyType,
+            format!("the key is ({})\nhint: give the columns those names", key.join(", ")),
+        )),
+    }
+}

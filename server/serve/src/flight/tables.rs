@@ -1,0 +1,125 @@
+//! Listing and reading tables.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::UInt32Array;
+use arrow::datatypes::SchemaRef;
+use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
+use futures::{StreamExt, stream};
+use refmap_client::flight::codec::{MESSAGE_BYTES, batch_messages, wire_schema};
+use refmap_schemas::wire::{TableInfo, TableTarget, Target};
+use refmap_store::Table;
+
+use super::{Messages, messages};
+use crate::server::Server;
+use crate::{Error, Result};
+
+/// A table is split into endpoints of about this size, for clients that read several at once.
+const ENDPOINT_BYTES: usize = 8 << 20;
+const MAX_ENDPOINTS: usize = 16;
+
+/// The part of a table that a target names.
+pub(super) struct Selection {
+    pub table: Arc<Table>,
+    pub columns: Vec<usize>,
+    pub schema: SchemaRef,
+    rows: Range<usize>,
+}
+
+impl Selection {
+    pub fn new(table: Arc<Table>, target: &TableTarget) -> Result<Self> {
+        let columns = match &target.columns {
+            Some(names) => names.iter().map(|name| table.column_position(name)).collect::<Result<_, _>>()?,
+            None => (0..table.schema().fields().len()).collect::<Vec<_>>(),
+        };
+        let [start, end] = target.rows.unwrap_or([0, u64::MAX]);
+        if start > end {
+            return Err(Error::invalid(format!("rows {start} to {end} run backwards")));
+        }
+        let [start, end] = [start, end].map(|row| row.min(table.num_rows() as u64) as usize);
+        Ok(Self { schema: wire_schema(&table.schema().project(&columns)?), columns, rows: start..end, table })
+    }
+
+    /// An estimate, which reads no column.
+    fn row_bytes(&self) -> usize {
+        let share = self.columns.len() as f64 / self.table.schema().fields().len().max(1) as f64;
+        ((self.table.entry().data.bytes as f64 * share) as usize / self.table.num_rows().max(1)).max(1)
+    }
+
+    fn split(&self, step: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (end, step) = (self.rows.end, step.max(1));
+        self.rows.clone().step_by(step).map(move |start| start..end.min(start + step))
+    }
+}
+
+pub(super) fn describe(table: &Table) -> Result<Vec<u8>> {
+    let entry = table.entry();
+    Ok(serde_json::to_vec(&TableInfo {
+        name: table.name().to_string(),
+        version: entry.version,
+        key: entry.key().into(),
+        rows: entry.rows,
+    })?)
+}
+
+pub(super) fn list(server: &Server) -> Result<Vec<FlightInfo>> {
+    let snapshot = &server.live.current()?.snapshot;
+    let flight = |name: String| {
+        let (table, descriptor) = (snapshot.table(&name)?, FlightDescriptor::new_path(vec![name]));
+        Ok(pinned_info(server, table, TableTarget::default())?.with_descriptor(descriptor))
+    };
+    snapshot.manifest().tables.keys().map(ToString::to_string).map(flight).collect()
+}
+
+pub(super) fn info(server: &Server, target: TableTarget) -> Result<FlightInfo> {
+    pinned_info(server, server.table(&target)?, target)
+}
+
+/// Every ticket names this version, which the server then keeps.
+fn pinned_info(server: &Server, table: Arc<Table>, target: TableTarget) -> Result<FlightInfo> {
+    let (selection, version) = (Selection::new(table.clone(), &target)?, table.entry().version);
+    server.pinned.insert(version, table.clone());
+    let (rows, bytes) = (selection.rows.len(), selection.rows.len() * selection.row_bytes());
+    let mut parts: Vec<Range<usize>> =
+        selection.split(rows.div_ceil(bytes.div_ceil(ENDPOINT_BYTES).clamp(1, MAX_ENDPOINTS))).collect();
+    parts.resize(parts.len().max(1), 0..0);
+    let endpoint = |rows: Range<usize>| {
+        let part = TableTarget {
+            table: table.name().to_string(),
+            version: Some(version),
+            rows: Some([rows.start as u64, rows.end as u64]),
+            ..target.clone()
+        };
+        FlightEndpoint::new().with_ticket(Ticket::new(Target::Table(part).to_json()))
+    };
+    let info =
+        FlightInfo::new().try_with_schema(&selection.schema)?.with_endpoints(parts.into_iter().map(endpoint).collect());
+    Ok(info
+        .with_ordered(true)
+        .with_total_records(rows as i64)
+        .with_total_bytes(bytes as i64)
+        .with_app_metadata(describe(&table)?))
+}
+
+pub(super) async fn read(server: &Arc<Server>, target: TableTarget) -> Result<Messages> {
+    let selection = Arc::new(server.blocking(move |server| Selection::new(server.table(&target)?, &target)).await?);
+    // A little under a message, so that most parts need no second cut.
+    let parts = selection.split(MESSAGE_BYTES * 7 / 8 / selection.row_bytes());
+    let (server, schema) = (server.clone(), selection.schema.clone());
+    let encode = move |rows: Range<usize>| {
+        let selection = selection.clone();
+        server.blocking(move |_| {
+            let Selection { table, columns, schema, .. } = &*selection;
+            // Text past 2 GiB is stored with wider offsets than it is sent with.
+            let batches = match table.stored().schema_ref().fields() == table.schema().fields() {
+                true => vec![table.stored().project(columns)?.slice(rows.start, rows.len())],
+                false => {
+                    table.gather_batches(columns, &UInt32Array::from_iter_values(rows.start as u32..rows.end as u32))?
+                }
+            };
+            Ok(batches.iter().map(|batch| batch_messages(batch, schema)).collect::<Result<Vec<_>>>()?.concat())
+        })
+    };
+    Ok(messages(&schema, stream::iter(parts).map(encode), 2))
+}

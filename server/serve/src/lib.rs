@@ -1,0 +1,60 @@
+//! `refmap serve`: a store and its pipelines over Arrow Flight, Flight SQL and HTTP, kept fresh.
+//!
+//! The runtime's own threads only move messages. Whatever touches a mapping, and so may wait for the disk, runs
+//! on a blocking thread, where a panic also costs only its own request.
+
+mod auth;
+mod flight;
+mod http;
+mod listen;
+mod live;
+mod metrics;
+mod refresh;
+mod server;
+mod sql;
+mod tickets;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use listen::serve;
+pub use refmap_client::flight::{Error, Result};
+use refmap_engine::Pipeline;
+use refmap_store::Store;
+
+pub struct Config {
+    pub store: Store,
+    /// Their tables are kept fresh, and they can be run by their file's stem.
+    pub pipelines: Vec<Pipeline>,
+    pub flight_address: SocketAddr,
+    pub http_address: SocketAddr,
+    pub security: Security,
+    pub limits: Limits,
+    /// Overwrite tables that were defined differently elsewhere.
+    pub replace: bool,
+}
+
+pub struct Security {
+    /// By default, one that is generated into the store.
+    pub read_token: Option<String>,
+    /// Without it, writes are refused unless `no_auth` is set.
+    pub write_token: Option<String>,
+    pub no_auth: bool,
+    /// PEM files of the certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// Allows other addresses than loopback without TLS.
+    pub insecure: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub threads: usize,
+    pub requests: usize,
+    pub query_time: Duration,
+    pub query_memory_bytes: usize,
+}
+
+fn engine_error(error: refmap_engine::Error) -> Error {
+    Error::new(error.kind(), error)
+}

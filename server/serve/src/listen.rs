@@ -1,0 +1,196 @@
+//! Opens the ports, runs until a signal, and drains.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use arrow_flight::flight_service_server::FlightServiceServer;
+use axum::serve::Listener;
+use futures::FutureExt;
+use refmap_client::flight::codec::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
+use refmap_schemas::wire::ErrorKind;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::server::TlsStream;
+use tonic::transport::server::TcpIncoming;
+
+use crate::flight::Flight;
+use crate::refresh::keep_fresh;
+use crate::server::Server;
+use crate::{Config, Error, Result};
+
+const DRAIN_TIME: Duration = Duration::from_secs(25);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// A client that has vanished is found out by a ping.
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+/// Blocking clients answer pings only while they are in a call.
+const PING_TIMEOUT: Duration = Duration::from_secs(3600);
+/// Planning recurses once for each step of a query.
+const STACK_BYTES: usize = 64 << 20;
+
+fn failure(error: impl ToString) -> Error {
+    Error::new(ErrorKind::Internal, error)
+}
+
+/// Serves until SIGTERM or SIGINT. SIGHUP refreshes every table.
+pub fn serve(config: Config) -> Result<()> {
+    let server = Arc::new(Server::new(&config)?);
+    let _lock = config.store.lock_for_server()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime
+        .worker_threads(config.limits.threads)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()
+        .map_err(failure)?;
+    let outcome = runtime.block_on(run(&config, server));
+    // A load in progress is not waited for. Like any killed load, it changes nothing.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn run(config: &Config, server: Arc<Server>) -> Result<()> {
+    let [terminate, interrupt, hang_up] =
+        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+    let (mut terminate, mut interrupt, mut hang_up) =
+        (terminate.map_err(failure)?, interrupt.map_err(failure)?, hang_up.map_err(failure)?);
+    let (stop, stopped) = watch::channel(());
+    let on_stop = || {
+        let mut stopped = stopped.clone();
+        async move { _ = stopped.changed().await }
+    };
+    let tls = |protocol| config.security.tls.as_ref().map(|files| acceptor(files, protocol)).transpose();
+    let (flight_tls, http_tls) = (tls(b"h2")?, tls(b"http/1.1")?);
+    let (flight_port, http_port) =
+        (bind(config.flight_address, "--listen").await?, bind(config.http_address, "--http").await?);
+    let [flight_scheme, http_scheme] = if flight_tls.is_some() { ["grpc+tls", "https"] } else { ["grpc", "http"] };
+    let flight_url = format!("{flight_scheme}://{}", flight_port.local_addr().map_err(failure)?);
+    let http_url = format!("{http_scheme}://{}", http_port.local_addr().map_err(failure)?);
+
+    let flight = tonic::transport::Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .add_service(FlightServiceServer::new(Flight(server.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES));
+    let mut servers = JoinSet::new();
+    let router = crate::http::router(server.clone());
+    if let Some((flight_tls, http_tls)) = flight_tls.zip(http_tls) {
+        let accept = |mut port: TlsPort| async { Some((Ok::<_, std::io::Error>(port.accept().await.0), port)) };
+        let connections = futures::stream::unfold(TlsPort::new(flight_port, flight_tls), accept);
+        servers.spawn(flight.serve_with_incoming_shutdown(connections, on_stop()).map(drop));
+        servers.spawn(
+            axum::serve(TlsPort::new(http_port, http_tls), router)
+                .with_graceful_shutdown(on_stop())
+                .into_future()
+                .map(drop),
+        );
+    } else {
+        let connections = TcpIncoming::from(flight_port).with_nodelay(Some(true)).with_keepalive(Some(PING_INTERVAL));
+        servers.spawn(flight.serve_with_incoming_shutdown(connections, on_stop()).map(drop));
+        servers.spawn(axum::serve(http_port, router).with_graceful_shutdown(on_stop()).into_future().map(drop));
+    }
+    (0..server.served.len()).for_each(|position| _ = tokio::spawn(keep_fresh(server.clone(), position)));
+    let token_file = (config.security.read_token.is_none() && !server.auth.is_open())
+        .then(|| format!("{}/token", config.store.path().display()));
+    tracing::info!(flight = flight_url, http = http_url, token_file, "listening");
+
+    let mut tick = tokio::time::interval(Duration::from_secs(1));
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hang_up.recv() => drop(server.blocking(Server::refresh_all)),
+            // An idle server must still let go of old versions.
+            _ = tick.tick() => drop(server.blocking(|server| {
+                server.pinned.expire();
+                server.queries.expire();
+                server.live.current().map(drop)
+            })),
+        }
+    }
+    tracing::info!(requests = server.active_requests(), "draining");
+    server.is_draining.store(true, Ordering::Relaxed);
+    drop(stop);
+    // An idle client may never close its connection, so the requests are waited for too.
+    let finished = async {
+        while server.active_requests() > 0 {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        let _ = tokio::time::timeout(Duration::from_secs(2), servers.join_all()).await;
+    };
+    tokio::select! {
+        _ = tokio::time::timeout(DRAIN_TIME, finished) => {}
+        _ = interrupt.recv() => {}
+    }
+    Ok(())
+}
+
+async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| {
+        failure(format!("cannot listen on {address}: {error}\nhint: give another address with {flag}"))
+    })
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+fn acceptor((chain, key): &(PathBuf, PathBuf), protocol: &[u8]) -> Result<TlsAcceptor> {
+    let unreadable = |file: &PathBuf, error| Error::invalid(format!("cannot read {} as PEM: {error}", file.display()));
+    let certificates =
+        CertificateDer::pem_file_iter(chain).and_then(Iterator::collect).map_err(|error| unreadable(chain, error))?;
+    let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
+    let config =
+        ServerConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
+    let config = config.map_err(failure)?.with_no_client_auth().with_single_cert(certificates, private);
+    let mut config = config.map_err(|error| Error::invalid(format!("cannot use {}: {error}", chain.display())))?;
+    config.alpn_protocols = vec![protocol.into()];
+    Ok(Arc::new(config).into())
+}
+
+/// Accepts TLS connections. Handshakes run side by side, so a slow one holds up no other.
+struct TlsPort {
+    port: TcpListener,
+    acceptor: TlsAcceptor,
+    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
+}
+
+impl TlsPort {
+    fn new(port: TcpListener, acceptor: TlsAcceptor) -> Self {
+        Self { port, acceptor, handshakes: JoinSet::new() }
+    }
+}
+
+impl Listener for TlsPort {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            tokio::select! {
+                (stream, peer) = Listener::accept(&mut self.port) => {
+                    let _ = stream.set_nodelay(true);
+                    let handshake = tokio::time::timeout(HANDSHAKE_TIME, self.acceptor.accept(stream));
+                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
+                }
+                Some(outcome) = self.handshakes.join_next() => {
+                    if let Ok(Some(connection)) = outcome {
+                        return connection;
+                    }
+                }
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.port.local_addr()
+    }
+}
