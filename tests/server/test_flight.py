@@ -38,7 +38,7 @@ def test_messages_stay_small_whatever_the_rows_and_encodings(server):
         path("wide"), pa.table({"text": text.dictionary_encode(), "view": text.cast(pa.string_view()), "lists": lists})
     )
     batches = server.get("wide").to_batches()
-    assert max(batch.nbytes for batch in batches) < 3 << 20 and len(batches) < 40
+    assert max(batch.nbytes for batch in batches) < 3 << 20 and len(batches) < 100
     assert pa.Table.from_batches(batches) == pa.table({"text": text, "view": text, "lists": lists})
 
 

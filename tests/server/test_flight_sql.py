@@ -99,7 +99,8 @@ def test_primary_keys_and_cancellation(server):
     request = field(1, field(3, field(1, field(1, info.endpoints[0].ticket.ticket))))
     list(server.client.do_action(("CancelFlightInfo", request), bearer(READ)))
     with pytest.raises(flight.FlightCancelledError):
-        running.read_all()
+        # `read_all` would turn the cancellation into a KeyboardInterrupt.
+        list(running)
 
 
 def test_a_query_stops_when_its_client_leaves(server):

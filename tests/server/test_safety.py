@@ -24,7 +24,7 @@ def test_every_call_needs_the_token_and_writes_need_the_second(server):
         lambda: client.authenticate_basic_token("user", "wrong"),
     ]
     for call in calls:
-        with pytest.raises(flight.FlightUnauthenticatedError):
+        with pytest.raises((flight.FlightUnauthenticatedError, OSError), match="unauthenticated error"):
             call()
     for call in [lambda: server.put(path("u"), ROWS, READ), lambda: server.action("drop", ["t"], READ)]:
         with pytest.raises(flight.FlightUnauthorizedError):

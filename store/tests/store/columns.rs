@@ -41,7 +41,12 @@ fn every_type() -> Vec<(ArrayRef, ArrayRef)> {
         Arc::new(StructArray::try_from(vec![("text", text.clone()), ("list", lists.clone())]).unwrap()),
         Arc::new(maps.finish()),
     ]);
-    kept.extend(unions.map(|union| Arc::new(union.build().unwrap()) as ArrayRef));
+    kept.extend(unions.map(|union| {
+        // A union holds a miss as a null in one of its fields.
+        let (fields, ids, offsets, children) = union.build().unwrap().into_parts();
+        let fields = fields.iter().map(|(id, field)| (id, Arc::new(field.as_ref().clone().with_nullable(true))));
+        Arc::new(UnionArray::try_new(fields.collect(), ids, offsets, children).unwrap()) as ArrayRef
+    }));
     let run_ends = DataType::RunEndEncoded(
         Field::new("run_ends", DataType::Int32, false).into(),
         Field::new("values", DataType::Utf8, true).into(),
