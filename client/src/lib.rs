@@ -8,7 +8,7 @@
 //! # let folder = tempfile::tempdir()?;
 //! # let (path, store) = (folder.path(), refmap_store::Store::open(folder.path())?);
 //! # let rows = arrow::array::record_batch!(("id", Utf8, ["C-11", "C-17"]), ("segment", Utf8, ["retail", "health"]))?;
-//! # let mut writer = refmap_store::TableWriter::new(&store, "customers".parse()?, rows.schema_ref(), &["id".into()])?;
+//! # let mut writer = refmap_store::TableWriter::new(&store, "customers".parse()?, rows.schema_ref(), &refmap_schemas::TableSpec::indexed(refmap_schemas::IndexSpec::on(["id"])))?;
 //! # writer.append(&rows)?;
 //! # store.publish(vec![writer.seal(Default::default())?])?;
 //!
@@ -31,6 +31,7 @@ mod table;
 use std::path::Path;
 
 pub use arrow;
+pub use refmap_schemas::{AsOf, Direction, Tolerance};
 use refmap_store::Store;
 pub use refmap_store::{Error, Result, Scalar};
 

@@ -3,6 +3,8 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::datatypes::SchemaRef;
 
+use refmap_schemas::AsOf;
+
 use crate::{Result, Scalar};
 
 /// The most rows of one result batch.
@@ -23,9 +25,14 @@ impl Table {
         self.0.schema()
     }
 
-    /// The names of the key's columns.
-    pub fn key(&self) -> &[String] {
-        self.0.entry().key()
+    /// A name for each value of a probe: the key's columns, and then any as-of, range, CIDR or prefix column.
+    pub fn key(&self) -> Vec<String> {
+        self.0.probe_names()
+    }
+
+    /// The same table, whose as-of lookups search in this way.
+    pub fn as_of(&self, asof: AsOf) -> Result<Self> {
+        Ok(Self(Arc::new(self.0.searching(asof.into())?)))
     }
 
     /// The whole table, without a copy. It stays valid after the table is dropped.
@@ -39,13 +46,13 @@ impl Table {
     }
 
     /// These columns for each key, in order, with nulls for a miss. `keys` has an array for each part of the key.
-    /// There is at least one batch.
+    /// There is at least one batch. Where a key has many rows, each column is a list.
     pub fn lookup(&self, keys: &[ArrayRef], columns: &[impl AsRef<str>]) -> Result<Vec<RecordBatch>> {
         let columns = columns.iter().map(|name| self.0.column_position(name.as_ref())).collect::<Result<Vec<_>>>()?;
         let rows = self.0.probe(keys)?;
         let mut batches = Vec::new();
         for start in (0..rows.len().max(1)).step_by(BATCH_ROWS) {
-            batches.extend(self.0.gather_batches(&columns, &rows.slice(start, BATCH_ROWS.min(rows.len() - start)))?);
+            batches.extend(self.0.answer(&columns, &rows.slice(start, BATCH_ROWS.min(rows.len() - start)))?);
         }
         Ok(batches)
     }
@@ -89,11 +96,11 @@ impl<'a> Row<'a> {
     }
 
     pub fn value_at(&self, column: usize) -> Result<Option<Scalar<'a>>> {
-        self.table.value(column, self.id)
+        if self.table.has_many() { Ok(None) } else { self.table.value(column, self.id) }
     }
 
     /// The value as an array of one.
     pub fn array_at(&self, column: usize) -> Result<ArrayRef> {
-        self.table.gather(column, &UInt32Array::from(vec![self.id]))
+        Ok(self.table.answer(&[column], &UInt32Array::from(vec![self.id]))?[0].column(0).clone())
     }
 }

@@ -3,9 +3,9 @@
 import atexit
 import itertools
 import json
+import os
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 from uuid import UUID
@@ -15,7 +15,8 @@ import pyarrow as pa
 from . import _native
 from ._frames import PathLike, Paths, through_arrow, to_paths
 from ._functions import Function, UserFunction
-from .errors import GoneError
+from ._report import Report
+from .errors import DataError, GoneError
 
 Frame = TypeVar("Frame")
 Progress = bool | Callable[[int, float], object]
@@ -30,30 +31,6 @@ def _close_streams() -> None:
         stream.close()
 
 
-@dataclass(frozen=True)
-class StageReport:
-    number: int
-    kind: Literal["lookup", "filter"]
-    subject: str
-    """The table, or the condition."""
-    rows: int
-    passed: int
-    """The rows that a lookup matched, or that a filter kept."""
-
-
-@dataclass(frozen=True)
-class Report:
-    rows_in: int
-    rows_out: int
-    outputs: list[Path]
-    stages: list[StageReport]
-
-    def __repr__(self) -> str:
-        lines = [f"{self.rows_in:,} events in, {self.rows_out:,} rows out, in {len(self.outputs):,} file(s)"]
-        lines += [f"{s.number:>4}. {s.kind} {s.subject}: {s.passed:,} of {s.rows:,}" for s in self.stages]
-        return "\n".join(lines)
-
-
 class Pipeline:
     """A pipeline, with its tables as they were when it was opened.
 
@@ -66,25 +43,21 @@ class Pipeline:
         path: PathLike,
         settings: str,
         functions: Mapping[str, UserFunction],
-        versions: dict[str, str] | None = None,
+        versions: tuple[str, dict[str, str]] | None = None,
+        texts: tuple[str, str | None] | None = None,
         replace: bool = False,
         progress: Progress = False,
     ) -> None:
         self._store, self._settings, self._functions = store.path, settings, dict(functions)
         adapters = {name: Function(function) for name, function in functions.items()}
-        self._pipeline = store.pipeline(path, settings, adapters, versions, replace, progress)
+        self._pipeline = store.pipeline(path, texts, settings, adapters, versions, replace, progress)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names, versions = " ".join(self.versions), b"".join(UUID(version).bytes for version in self.versions.values())
-        return _reopen, (
-            str(self._store),
-            str(self.path),
-            self._settings,
-            self._functions,
-            self._pipeline.digest,
-            names,
-            versions,
-        )
+        return _reopen, (str(self._store), *self._identity(), self._pipeline.digest)
+
+    def _identity(self) -> tuple[Any, ...]:
+        ids = b"".join(UUID(id).bytes for id in [self._pipeline.snapshot, *self.versions.values()])
+        return str(self.path), self._settings, self._functions, " ".join(self.versions), ids
 
     @property
     def path(self) -> Path:
@@ -116,20 +89,37 @@ class Pipeline:
         *,
         format: Literal["parquet", "csv", "jsonl", "arrow"] = "parquet",
         overwrite: bool = False,
+        append: bool = False,
+        shard: tuple[int, int] | None = None,
         threads: int | None = None,
+        memory: str | None = None,
+        report: PathLike | None = None,
+        report_keys: bool = False,
         progress: Progress = True,
     ) -> Report:
-        """Enriches files into the folder `out`, as `refmap enrich` does.
+        """Enriches files into the folder `out`, as `refmap enrich` does, and reports on all that the folder holds.
 
-        `progress` draws a bar if stderr is a terminal. It may also be a function of the rows done and the share done.
+        Inputs that have results there already are passed over. One that cannot be read stops no other, and raises
+        `DataError` at the end. `progress` draws a bar if stderr is a terminal. It may also be a function of the rows
+        done and the share done.
         """
-        report = self._pipeline.run(_paths(events), out, format, overwrite, threads, progress)
-        rows_in, rows_out, outputs, stages = json.loads(report)
-        return Report(rows_in, rows_out, [Path(path) for path in outputs], [StageReport(*stage) for stage in stages])
+        options: dict[str, object] = {"format": format, "overwrite": overwrite, "append": append, "threads": threads, "memory": memory}
+        options |= {"shard": shard and f"{shard[0]}/{shard[1]}", "report": report and os.fspath(report)}
+        found = json.loads(
+            self._pipeline.run(_paths(events), out, json.dumps(options | {"report_keys": report_keys}), progress)
+        )
+        if failed := found.get("failed"):
+            raise DataError(
+                "\n".join([f"{len(failed)} file(s) could not be read, and the others are done", *failed.values()])
+            )
+        return Report.from_json(found)
 
-    def explain(self, events: Paths) -> str:
-        """Checks the pipeline against these files, and describes its plan."""
-        return self._pipeline.explain(_paths(events))
+    def explain(self, events: Paths, *, row: str | None = None) -> str:
+        """Checks the pipeline against these files, and describes its plan.
+
+        With `row`, a condition in SQL, it follows the first such event through every stage.
+        """
+        return self._pipeline.explain(_paths(events), row)
 
     def __repr__(self) -> str:
         return f"<refmap.Pipeline {self.path}, tables {', '.join(self.versions) or 'none'}>"
@@ -142,17 +132,24 @@ def _paths(events: Paths) -> list[str]:
     return paths
 
 
-def _reopen(
-    store: str,
+def _open(
+    store: _native.Store,
+    texts: tuple[str, str | None] | None,
     path: str,
     settings: str,
     functions: dict[str, UserFunction],
-    digest: int,
     names: str,
-    versions: bytes,
+    ids: bytes,
 ) -> Pipeline:
-    ids = (str(UUID(bytes=versions[start : start + 16])) for start in range(0, len(versions), 16))
-    pipeline = Pipeline(_native.Store(store), path, settings, functions, dict(zip(names.split(), ids, strict=True)))
+    snapshot, *versions = (str(UUID(bytes=ids[start : start + 16])) for start in range(0, len(ids), 16))
+    return Pipeline(
+        store, path, settings, functions, (snapshot, dict(zip(names.split(), versions, strict=True))), texts
+    )
+
+
+def _reopen(store: str, *arguments: Any) -> Pipeline:
+    *identity, digest = arguments
+    pipeline = _open(_native.Store(store), None, *identity)
     if pipeline._pipeline.digest != digest:
-        raise GoneError(f"{path} has changed since this pipeline was opened\nhint: open it again")
+        raise GoneError(f"{pipeline.path} has changed since this pipeline was opened\nhint: open it again")
     return pipeline

@@ -66,6 +66,16 @@ class Prepared(Generic[T]):
 
 
 def prepare(store: _native.Store, value: T) -> Prepared[T]:
+    blob = store.share(to_arrays(to_parts(value)))
+    return Prepared(str(store.path), blob.id, blob)
+
+
+def to_arrays(parts: list[pa.Buffer]) -> list[pa.Array]:
+    return [pa.Array.from_buffers(pa.uint8(), part.size, [None, part]) for part in parts]
+
+
+def to_parts(value: object) -> list[pa.Buffer]:
+    """The value's pickle, and then its buffers."""
     if isinstance(value, np.ndarray) and value.dtype.hasobject:
         raise TypeError(
             "an array of Python objects cannot be shared\nhint: convert it, as with `pyarrow.array(values)`"
@@ -73,6 +83,4 @@ def prepare(store: _native.Store, value: T) -> Prepared[T]:
     pickled = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
     _Pickler(pickled, protocol=5, buffer_callback=buffers.append).dump(value)
-    parts = [pa.py_buffer(part) for part in [pickled.getbuffer(), *(buffer.raw() for buffer in buffers)]]
-    blob = store.share([pa.Array.from_buffers(pa.uint8(), part.size, [None, part]) for part in parts])
-    return Prepared(str(store.path), blob.id, blob)
+    return [pa.py_buffer(part) for part in [pickled.getbuffer(), *(buffer.raw() for buffer in buffers)]]

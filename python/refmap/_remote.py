@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, Unpack, cast
 
 import numpy.typing as npt
 import pyarrow as pa
@@ -12,6 +12,7 @@ from . import _array, _native
 from ._columns import Params, to_params
 from ._frames import PathLike, through_arrow, to_keys, to_paths, to_stream
 from ._remote_array import RemoteArray
+from ._settings import RowSettings, to_definition
 from ._table import Table
 
 Frame = TypeVar("Frame")
@@ -40,23 +41,12 @@ class RemoteStore:
         return json.loads(self._remote.action(name, json.dumps(body)))
 
     def load(
-        self,
-        name: str,
-        source: object,
-        *,
-        key: str | Sequence[str] | None = None,
-        duplicates: Literal["fail", "first", "last"] | None = None,
-        replace: bool = False,
+        self, name: str, source: object, *, force: bool = False, replace: bool = False, **settings: Unpack[RowSettings]
     ) -> Table:
-        """Uploads a frame or an Arrow stream as a table. The key defaults to the one that the table has now."""
+        """Uploads a frame or an Arrow stream as a table. With no settings, it keeps the indexes that it has now."""
         if to_paths(source) is not None:
             raise TypeError("a server is sent rows, not paths\nhint: pass `refmap.open().load(name, path)`, or a frame")
-        target = {
-            "table": name,
-            "key": [key] if isinstance(key, str) else key,
-            "duplicates": duplicates,
-            "replace": replace,
-        }
+        target = {"table": name, "force": force, "replace": replace, **to_definition(settings)}
         self._remote.write(json.dumps(target), to_stream(source))
         return self.table(name)
 
@@ -131,13 +121,13 @@ class _Version:
 
     to_arrow = read
 
-    def lookup(self, keys: pa.Table, columns: list[str] | None) -> pa.Table:
-        return pa.table(self.store._remote.exchange(self._target(columns=columns), keys))
+    def lookup(self, keys: pa.Table, columns: list[str] | None, asof: str | None) -> pa.Table:
+        return pa.table(self.store._remote.exchange(self._target(columns=columns, **json.loads(asof or "{}")), keys))
 
     def get(self, key: object) -> dict[str, Any] | None:
-        [row] = self.lookup(to_keys([key], self.key), None).to_pylist()
-        # A row that matched has no null in its key.
-        return None if row[self.key[0]] is None else row
+        [row] = self.lookup(to_keys([key], self.key), None, None).to_pylist()
+        # A row that matched has a value at least in its key.
+        return row if any(value is not None for value in row.values()) else None
 
     def contains(self, key: object) -> bool:
         return self.get(key) is not None

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 import numpy.typing as npt
 import pyarrow as pa
@@ -17,23 +17,10 @@ from ._frames import PathLike, to_paths, to_stream
 from ._functions import UserFunction
 from ._pipeline import Pipeline, Progress
 from ._prepared import Prepared
+from ._settings import TableSettings, to_definition
 from ._table import Table
 
 T = TypeVar("T")
-
-
-class TableSettings(TypedDict, total=False):
-    """As in a pipeline file's `[tables.NAME]`."""
-
-    key: str | Sequence[str]
-    duplicates: Literal["fail", "first", "last"]
-    types: Mapping[str, str]
-    columns: Sequence[str]
-    header: bool
-    delimiter: str
-    nulls: Sequence[str]
-    encoding: str
-    date_format: str
 
 
 def open(path: PathLike | None = None) -> "Store":
@@ -93,7 +80,8 @@ class Store:
         """Loads and indexes a table, and returns it. Given only a pipeline file, loads all its tables as one snapshot.
 
         `source` is paths, folders or globs, or a pandas or Polars frame, or any Arrow stream. Unchanged files are not
-        loaded again, unless `force` is set. `replace` overwrites a table that a pipeline file defined differently.
+        loaded again, nor may a table lose a column or over half its rows, unless `force` is set. `replace`
+        overwrites a table that a pipeline file defined differently.
         """
         if source is None:
             if settings or not os.fspath(name).lower().endswith(".toml"):
@@ -101,16 +89,12 @@ class Store:
             self._store.load_file(name, to_settings(params), force, replace, progress)
             return None
         paths = to_paths(source)
-        allowed = TableSettings.__optional_keys__ if paths is not None else {"key", "duplicates"}
-        if unknown := sorted(settings.keys() - allowed):
-            raise TypeError(f"`{unknown[0]}` is not a setting for this source; those are {', '.join(sorted(allowed))}")
-        given = {setting: value for setting, value in settings.items() if value is not None}
-        definition = json.dumps({"source": paths or [], **given})
+        definition = json.dumps(to_definition(settings) | ({} if paths is None else {"source": paths}))
         batches = to_stream(source) if paths is None else None
         return Table(self.path, self._store.load(os.fspath(name), definition, batches, force, replace, progress))
 
     def table(self, name: str) -> Table:
-        """The table's current version."""
+        """The table's current version. `TABLE.INDEX` looks through one of its named indexes."""
         return Table(self.path, self._store.table(name, None))
 
     def tables(self) -> list[str]:
@@ -130,7 +114,7 @@ class Store:
         Expressions may call `functions` by name. Each takes pyarrow arrays and returns a column as long. Give
         `(function, type)` to declare that column's type.
         """
-        return Pipeline(self._store, path, to_settings(params), functions or {}, None, replace, progress)
+        return Pipeline(self._store, path, to_settings(params), functions or {}, None, None, replace, progress)
 
     def sql(self, query: str, params: Params | None = None) -> pa.Table:
         """Runs a query of the current tables. `$name` in it is the value `params[name]`."""
@@ -149,6 +133,23 @@ class Store:
 
     def arrays(self) -> list[str]:
         return self._store.array_names()
+
+    def pull(
+        self,
+        url: str,
+        *names: str,
+        token: str | None = None,
+        tls_ca: PathLike | None = None,
+        replace: bool = False,
+        progress: Progress = True,
+    ) -> list[str]:
+        """Copies tables and sealed arrays from a server or from object storage, and returns those that changed."""
+        authority = None if tls_ca is None else Path(tls_ca).read_bytes()
+        return self._store.pull(url, token, authority, json.dumps({"names": names}), replace, progress)
+
+    def push(self, url: str, *names: str, progress: Progress = True) -> None:
+        """Writes the current snapshot to object storage, for `pull`."""
+        self._store.push(url, json.dumps({"names": names}), progress)
 
     def drop(self, *names: str) -> None:
         """Removes tables or arrays. Processes that are reading them are not disturbed."""

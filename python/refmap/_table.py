@@ -1,15 +1,18 @@
 """One version of a table."""
 
 import html
+import json
 import weakref
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
 import pyarrow as pa
 
-from . import _native
+from . import _hosts, _native
 from ._frames import to_keys
+from .errors import GoneError
 
 T = TypeVar("T")
 
@@ -17,7 +20,7 @@ _PREVIEW_ROWS = 5
 _PREVIEW_CHARACTERS = 60
 
 # However often a process opens a version, it has one mapping of it.
-_open_versions: "weakref.WeakValueDictionary[tuple[Path, str], _native.Table]" = weakref.WeakValueDictionary()
+_open_versions: "weakref.WeakValueDictionary[tuple[Path, str, str], _native.Table]" = weakref.WeakValueDictionary()
 
 
 class _Closed:
@@ -35,7 +38,7 @@ class Table:
 
     def __init__(self, store: Path, table: _native.Table) -> None:
         self._store = store
-        self._table = _open_versions.setdefault((store, table.version), table)
+        self._table = _open_versions.setdefault((store, table.name, table.version), table)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (str(self._store), self.name, self.version)
@@ -50,7 +53,7 @@ class Table:
 
     @property
     def key(self) -> tuple[str, ...]:
-        """The names of the key's columns."""
+        """A name for each part of a key: its equality columns, and then any as-of, range, CIDR or prefix column."""
         return tuple(self._table.key)
 
     @property
@@ -75,14 +78,26 @@ class Table:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
-    def lookup(self, keys: Any, columns: str | Sequence[str] | None = None) -> pa.Table:
+    def lookup(
+        self,
+        keys: Any,
+        columns: str | Sequence[str] | None = None,
+        *,
+        direction: Literal["backward", "forward", "nearest"] | None = None,
+        within: timedelta | str | float | None = None,
+    ) -> pa.Table:
         """A row for each key, in order, with nulls for a miss.
 
         `keys` is a list, or a NumPy, pandas, Polars or Arrow column. For a key of several columns it is a frame, or
-        a list of tuples. `columns` defaults to all.
+        a list of tuples. `columns` defaults to all. Where a key has many rows, each column is a list.
+        `direction` and `within` are for as-of tables.
         """
-        names = self.schema.names if columns is None else [columns] if isinstance(columns, str) else list(columns)
-        return pa.table(self._table.lookup(to_keys(keys, self.key), names))
+        names = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+        if isinstance(within, timedelta):
+            within = f"{within // timedelta(microseconds=1)}us"
+        is_usual = direction is None and within is None
+        asof = None if is_usual else json.dumps({"direction": direction or "backward", "within": within})
+        return pa.table(self._table.lookup(to_keys(keys, self.key), names, asof))
 
     def __getitem__(self, key: object) -> dict[str, Any]:
         row = self._table.get(key)
@@ -143,5 +158,12 @@ class Table:
 
 
 def _reopen(store: str, name: str, version: str) -> Table:
-    known = _open_versions.get((Path(store), version))
-    return Table(Path(store), known or _native.Store(store).table(name, version))
+    if known := _open_versions.get((Path(store), name, version)):
+        return Table(Path(store), known)
+    try:
+        return Table(Path(store), _native.Store(store).table(name, version))
+    except GoneError:
+        if _hosts.fleet is None:
+            raise
+    local = _hosts.fleet.store_with({name.partition(".")[0]: version})
+    return Table(local.path, local.table(name, version))

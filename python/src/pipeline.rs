@@ -12,8 +12,11 @@ use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3_arrow::{PyRecordBatch, PyTable};
-use refmap_engine::{Destination, EnrichOptions, Enricher, Error, Format, Job, Output, Progress, default_threads};
-use serde_json::json;
+use refmap_engine::{
+    Budget, Diagnosis, EnrichOptions, Enricher, Error, Folder, Format, Job, Output, Progress, Shard, check_match_rates,
+    report_page,
+};
+use serde::Deserialize;
 
 use crate::error::Result;
 use crate::supervise::{STACK_BYTES, Watch};
@@ -30,8 +33,20 @@ fn job<'a>(
     threads: Option<usize>,
     progress: Arc<dyn Progress>,
 ) -> Job<'a> {
-    let threads = threads.unwrap_or_else(default_threads);
-    Job { pipeline: enricher.pipeline(), snapshot: enricher.snapshot(), inputs, threads, progress }
+    let (budget, diagnosis) = (Budget::new(threads, None), Diagnosis::default());
+    Job { pipeline: enricher.pipeline(), snapshot: enricher.snapshot(), inputs, budget, diagnosis, progress }
+}
+
+#[derive(Deserialize)]
+struct RunOptions {
+    format: String,
+    overwrite: bool,
+    append: bool,
+    shard: Option<String>,
+    threads: Option<usize>,
+    memory: Option<String>,
+    report: Option<PathBuf>,
+    report_keys: bool,
 }
 
 #[pymethods]
@@ -42,8 +57,18 @@ impl Pipeline {
     }
 
     #[getter]
+    fn texts(&self) -> (&str, Option<&str>) {
+        self.0.pipeline().texts()
+    }
+
+    #[getter]
     fn digest(&self) -> u64 {
         self.0.pipeline().digest()
+    }
+
+    #[getter]
+    fn snapshot(&self) -> String {
+        self.0.snapshot().manifest().snapshot.to_string()
     }
 
     #[getter]
@@ -59,39 +84,41 @@ impl Pipeline {
 
     fn enrich(&self, py: Python<'_>, events: PyTable, numbers_rows: bool, threads: Option<usize>) -> Result<PyTable> {
         let ((batches, schema), watch) = (events.into_inner(), Watch::default());
-        let options =
-            EnrichOptions { threads: threads.unwrap_or_else(default_threads), numbers_rows, progress: &watch };
-        Ok(to_table(watch.run(py, || Output::collect(|output| self.0.enrich(&schema, &batches, options, output)))?.0)?)
+        let options = EnrichOptions { budget: Budget::new(threads, None), numbers_rows, progress: &watch };
+        let enrich = || {
+            let (results, stages) = Output::collect(|output| self.0.enrich(&schema, &batches, options, output))?;
+            if let rejected @ 1.. = stages.iter().map(|stage| stage.counts.rejected).sum::<u64>() {
+                watch.notice(&format!("{rejected} row(s) were rejected; only a job with an output folder keeps those"));
+            }
+            check_match_rates(&stages).map(|()| results)
+        };
+        Ok(to_table(watch.run(py, enrich)?)?)
     }
 
-    /// Returns the report as JSON.
-    fn run(
-        &self,
-        inputs: Vec<PathBuf>,
-        out: PathBuf,
-        format: &str,
-        overwrite: bool,
-        threads: Option<usize>,
-        progress: &Bound<'_, PyAny>,
-    ) -> Result<String> {
+    /// Takes options, and returns the report, as JSON.
+    fn run(&self, inputs: Vec<PathBuf>, out: PathBuf, options: &str, progress: &Bound<'_, PyAny>) -> Result<String> {
+        let RunOptions { format, overwrite, append, shard, threads, memory, report: page, report_keys } =
+            serde_json::from_str(options)?;
         let formats = [Format::Parquet, Format::Csv, Format::JsonLines, Format::ArrowFile];
         let unknown = || PyValueError::new_err(format!("{format:?} is not a format: use parquet, csv, jsonl or arrow"));
         let format = formats.into_iter().find(|known| known.extension() == format).ok_or_else(unknown)?;
-        let watch = Watch::new(progress)?;
-        let work =
-            || job(&self.0, &inputs, threads, watch.clone()).run(Destination::Folder { path: out, format, overwrite });
-        let report = watch.run(progress.py(), work)?;
-        let stages = report
-            .stages
-            .iter()
-            .map(|stage| json!([stage.number, stage.kind.verb(), stage.subject, stage.rows, stage.passed]));
-        let outputs: Vec<_> = report.outputs.iter().map(|path| path.to_string_lossy()).collect();
-        Ok(json!([report.rows_in, report.rows_out, outputs, stages.collect::<Vec<_>>()]).to_string())
+        let shard = shard.map(|shard| shard.parse::<Shard>()).transpose()?;
+        let memory = memory.map(|size| Budget::parse_memory(&size)).transpose().map_err(PyValueError::new_err)?;
+        let (watch, folder) = (Watch::new(progress)?, Folder { path: out, format, overwrite, append, shard });
+        let (budget, diagnosis) =
+            (Budget::new(threads, memory), Diagnosis { is_thorough: page.is_some(), shows_keys: report_keys });
+        let outcome = watch.run(progress.py(), || {
+            Job { budget, diagnosis, ..job(&self.0, &inputs, None, watch.clone()) }.run(&folder)
+        })?;
+        let report = outcome.folder.unwrap_or(outcome.report);
+        page.map_or(Ok(()), |page| std::fs::write(page, report_page(&report))).map_err(PyErr::from)?;
+        Ok(serde_json::to_string(&report)?)
     }
 
-    fn explain(&self, py: Python<'_>, inputs: Vec<PathBuf>) -> Result<String> {
+    fn explain(&self, py: Python<'_>, inputs: Vec<PathBuf>, row: Option<&str>) -> Result<String> {
         let watch = Arc::new(Watch::default());
-        watch.run(py, || job(&self.0, &inputs, None, watch.clone()).explain())
+        let job = job(&self.0, &inputs, None, watch.clone());
+        watch.run(py, || row.map_or_else(|| job.explain(), |condition| job.trace(condition)))
     }
 
     fn stream(&self, inputs: Vec<PathBuf>, threads: Option<usize>) -> PyResult<Stream> {
@@ -100,8 +127,7 @@ impl Pipeline {
         let progress = watch.clone();
         let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
             let send = |batch| sender.send(Ok(batch)).map_err(|_| Error::Interrupted);
-            let work =
-                || job(&enricher, &inputs, threads, progress).run(Destination::Stream(Output::Batches(Box::new(send))));
+            let work = || job(&enricher, &inputs, threads, progress).stream(Output::Batches(Box::new(send)));
             if let Err(error) = refmap_ingest::catch_panic(work) {
                 let _ = sender.send(Err(error));
             }

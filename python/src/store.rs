@@ -6,13 +6,17 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::UInt8Type;
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3_arrow::{PyArray, PyRecordBatchReader, PyTable};
+use refmap_client::flight::Options;
 use refmap_engine::{
-    Enricher, Function, LoadOptions, Output, Query, SqlOptions, TableRequest, TableSource, default_threads, load_tables,
+    Enricher, Function, LoadOptions, Output, Query, SqlOptions, TableRequest, TableSource, load_tables,
 };
+use refmap_ingest::{SourceFile, is_url};
 use refmap_schemas::{Params, TableSpec};
-use refmap_store::{ArraySpec, Retention, Snapshot};
+use refmap_serve::{Shelf, Upstream};
+use refmap_store::{ArraySpec, Retention, Snapshot, split_address};
 
 use crate::array::{Array, Blob};
 use crate::error::Result;
@@ -33,8 +37,8 @@ impl Store {
         replace: bool,
         progress: &Bound<'_, PyAny>,
     ) -> Result<Snapshot> {
-        let (options, watch) = (LoadOptions { threads: default_threads(), force, replace }, Watch::new(progress)?);
-        Ok(watch.run(progress.py(), || load_tables(&self.0, requests, options, &*watch))?.snapshot)
+        let (options, watch) = (LoadOptions { force, replace, ..LoadOptions::default() }, Watch::new(progress)?);
+        Ok(watch.run(progress.py(), || load_tables(&self.0, requests, options, &(watch.clone() as _)))?.snapshot)
     }
 
     fn snapshot_of(&self, versions: BTreeMap<String, String>) -> Result<Snapshot> {
@@ -61,7 +65,7 @@ impl Store {
 
     fn table(&self, py: Python<'_>, name: String, version: Option<String>) -> Result<Table> {
         let table = match version {
-            Some(version) => self.snapshot_of([(name.clone(), version)].into())?.table(&name)?,
+            Some(version) => self.snapshot_of([(split_address(&name).0.into(), version)].into())?.table(&name)?,
             None => self.0.table(&name)?,
         };
         Ok(Table::new(py, table.into()))
@@ -77,8 +81,9 @@ impl Store {
         replace: bool,
         progress: &Bound<'_, PyAny>,
     ) -> Result<Table> {
-        let (mut spec, here): (TableSpec, _) =
-            (serde_json::from_str(definition)?, std::env::current_dir().map_err(PyErr::from)?);
+        let (settings, here) = (serde_json::from_str(definition)?, std::env::current_dir().map_err(PyErr::from)?);
+        let spec = if batches.is_some() { TableSpec::of_rows(settings) } else { TableSpec::from_json(&settings) };
+        let mut spec = spec.map_err(PyTypeError::new_err)?;
         spec.source.iter_mut().for_each(|source| *source = refmap_ingest::anchor(&here, source));
         let source =
             batches.map(PyRecordBatchReader::into_reader).transpose()?.map_or(TableSource::Files, TableSource::Batches);
@@ -103,28 +108,68 @@ impl Store {
         .map(drop)
     }
 
-    /// With `versions`, the pipeline reads exactly those, and nothing is loaded.
+    /// With `versions`, the pipeline reads exactly those, and nothing is loaded. With `texts`, no file is read.
+    #[expect(clippy::too_many_arguments, reason = "only the package calls it")]
     fn pipeline(
         &self,
         path: PathBuf,
+        texts: Option<(String, Option<String>)>,
         settings: &str,
         functions: BTreeMap<String, Py<PyAny>>,
-        versions: Option<BTreeMap<String, String>>,
+        versions: Option<(String, BTreeMap<String, String>)>,
         replace: bool,
         progress: &Bound<'_, PyAny>,
     ) -> Result<Pipeline> {
         let functions = functions
             .into_iter()
             .map(|(name, adapter)| Arc::new(PythonFunction { name, adapter }) as Arc<dyn Function>);
-        let pipeline = refmap_engine::Pipeline::open(path, &serde_json::from_str::<Vec<_>>(settings)?)?
-            .with_functions(functions.collect());
+        let settings: Vec<_> = serde_json::from_str(settings)?;
+        let pipeline = match texts {
+            Some(texts) => refmap_engine::Pipeline::from_texts(path, texts, &settings)?,
+            None => refmap_engine::Pipeline::open(path, &settings)?,
+        };
+        let pipeline = pipeline.with_functions(functions.collect());
         let snapshot = match versions {
-            Some(versions) => self.snapshot_of(versions)?,
+            Some((snapshot, versions)) => self.snapshot_of(versions)?.named(snapshot.parse()?),
             None => self
                 .load_all(pipeline.tables()?, false, replace, progress)?
                 .narrow(|name| pipeline.mentions(name.as_str())),
         };
         Ok(Pipeline(Arc::new(Enricher::new(pipeline, snapshot))))
+    }
+
+    /// `wish` is JSON. Returns the names that changed.
+    fn pull(
+        &self,
+        url: &str,
+        token: Option<String>,
+        tls_ca: Option<Vec<u8>>,
+        wish: &str,
+        replace: bool,
+        progress: &Bound<'_, PyAny>,
+    ) -> Result<Vec<String>> {
+        let (wish, watch) = (serde_json::from_str(wish)?, Watch::new(progress)?);
+        let pull = || {
+            Upstream::open(url, Options { token, tls_ca, ..Options::default() })?.pull(&self.0, &wish, replace, &*watch)
+        };
+        Ok(watch.run(progress.py(), || Ok(pull()))??.changed.iter().map(ToString::to_string).collect())
+    }
+
+    fn push(&self, url: &str, wish: &str, progress: &Bound<'_, PyAny>) -> Result<()> {
+        let (wish, watch) = (serde_json::from_str(wish)?, Watch::new(progress)?);
+        Ok(watch
+            .run(progress.py(), || Ok(Shelf::open(url).and_then(|shelf| shelf.push(&self.0, &wish, &*watch))))?
+            .map(drop)?)
+    }
+
+    /// The files that a job would read, by paths that hold from any working directory.
+    fn find_files(&self, py: Python<'_>, patterns: Vec<PathBuf>, out: PathBuf) -> Result<Vec<String>> {
+        let files = py
+            .detach(|| refmap_ingest::find_files(&self.0, &patterns, Some(&out)))
+            .map_err(refmap_engine::Error::from)?;
+        let path =
+            |file: SourceFile| if is_url(&file.name) { file.path.display().to_string() } else { file.location() };
+        Ok(files.into_iter().map(path).collect())
     }
 
     /// `params` is a JSON object.
@@ -170,12 +215,24 @@ impl Store {
 
     /// Each part is an Arrow array of bytes.
     fn share(&self, py: Python<'_>, parts: Vec<PyArray>) -> Result<Blob> {
-        let parts: Vec<&[u8]> =
-            parts.iter().map(|part| part.array().as_primitive::<UInt8Type>().values().as_ref()).collect();
+        let parts = bytes_of(&parts);
         Ok(Blob(py.detach(|| self.0.share(&parts))?))
+    }
+
+    /// Shares what `fetch` returns under this id, unless some process of this host does already.
+    fn share_once(&self, id: &str, fetch: &Bound<'_, PyAny>) -> Result<Option<Blob>> {
+        let (py, id) = (fetch.py(), id.parse()?);
+        let Some(_lock) = py.detach(|| self.0.lock_unless_shared(id))? else { return Ok(None) };
+        let parts: Vec<PyArray> = fetch.call0()?.extract()?;
+        let parts = bytes_of(&parts);
+        Ok(Some(Blob(py.detach(|| self.0.share_as(id, &parts))?)))
     }
 
     fn shared(&self, id: &str) -> Result<Vec<Memory>> {
         Ok(self.0.shared(id.parse()?)?.into_iter().map(Memory::read_only).collect())
     }
+}
+
+fn bytes_of(parts: &[PyArray]) -> Vec<&[u8]> {
+    parts.iter().map(|part| part.array().as_primitive::<UInt8Type>().values().as_ref()).collect()
 }

@@ -10,7 +10,12 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyString, PyTuple};
 use pyo3_arrow::{PyArray, PyTable};
 use refmap_client::{Row, Scalar, to_array};
 
+use refmap_engine::Budget;
+
 use crate::error::Result;
+
+/// This many keys repay a thread, which lasts only as long as the call.
+const SLICE_ROWS: usize = 1 << 16;
 
 #[pyclass(frozen, weakref, module = "refmap._native")]
 pub struct Table {
@@ -38,8 +43,8 @@ impl Table {
 #[pymethods]
 impl Table {
     #[getter]
-    fn name(&self) -> &str {
-        self.table.stored().name().as_str()
+    fn name(&self) -> String {
+        self.table.stored().address()
     }
 
     #[getter]
@@ -49,7 +54,7 @@ impl Table {
 
     #[getter]
     fn key(&self) -> Vec<String> {
-        self.table.key().to_vec()
+        self.table.key()
     }
 
     #[getter]
@@ -66,15 +71,28 @@ impl Table {
         to_table(vec![self.table.to_arrow()])
     }
 
-    /// `keys` has a column for each part of the key.
-    fn lookup(&self, py: Python<'_>, keys: PyTable, columns: Vec<String>) -> Result<PyTable> {
+    /// `keys` has a column for each part of the key. `asof` is JSON.
+    fn lookup(
+        &self,
+        py: Python<'_>,
+        keys: PyTable,
+        columns: Option<Vec<String>>,
+        asof: Option<&str>,
+    ) -> Result<PyTable> {
+        let table = asof.map_or(Ok::<_, crate::error::Error>(self.table.clone()), |asof| {
+            Ok(self.table.as_of(serde_json::from_str(asof)?)?)
+        })?;
+        let columns =
+            columns.unwrap_or_else(|| table.schema().fields().iter().map(|field| field.name().clone()).collect());
         let (mut batches, schema) = keys.into_inner();
         if batches.is_empty() {
             batches.push(RecordBatch::new_empty(schema));
         }
-        let look_up = |keys: &RecordBatch| self.table.lookup(keys.columns(), &columns);
-        let found = py.detach(|| batches.iter().map(look_up).collect::<refmap_client::Result<Vec<_>>>())?;
-        Ok(to_table(found.concat())?)
+        let slices: Vec<RecordBatch> = batches.iter().flat_map(slices).collect();
+        let threads =
+            Budget::default().threads().min(batches.iter().map(RecordBatch::num_rows).sum::<usize>() / SLICE_ROWS);
+        let look_up = |keys: RecordBatch| Ok::<_, refmap_engine::Error>(table.lookup(keys.columns(), &columns)?);
+        Ok(to_table(py.detach(|| refmap_ingest::map_in_parallel(slices, threads, look_up))?.concat())?)
     }
 
     fn contains(&self, key: &Bound<'_, PyAny>) -> Result<bool> {
@@ -98,6 +116,12 @@ impl Table {
         }
         Ok(Some(dict))
     }
+}
+
+/// At least one.
+fn slices(keys: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
+    let rows = keys.num_rows();
+    (0..rows.max(1)).step_by(SLICE_ROWS).map(move |start| keys.slice(start, SLICE_ROWS.min(rows - start)))
 }
 
 /// There must be at least one batch.

@@ -7,10 +7,13 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{TableName, TableSpec};
+use crate::{IndexSpec, TableName, TableSpec};
 
 /// The version of everything that `FORMAT.md` specifies.
 pub const FORMAT_VERSION: u32 = 1;
+
+/// The Arrow IPC file in each version's directory.
+pub const DATA_FILE: &str = "data.arrow";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -34,6 +37,17 @@ impl Default for Manifest {
     }
 }
 
+impl Manifest {
+    /// Every version that may be on disk.
+    pub fn entries(&self) -> impl Iterator<Item = &TableEntry> {
+        self.tables.values().chain(self.retired.iter().map(|retired| &retired.entry))
+    }
+
+    pub fn versions(&self) -> BTreeMap<TableName, Uuid> {
+        self.tables.iter().map(|(name, entry)| (name.clone(), entry.version)).collect()
+    }
+}
+
 /// One immutable version of a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableEntry {
@@ -48,13 +62,23 @@ pub struct TableEntry {
 }
 
 impl TableEntry {
-    /// The columns of the first index, which is the one that lookups use by default.
-    pub fn key(&self) -> &[String] {
-        self.indexes.first().map_or(&[], |index| &index.columns)
+    /// The table's own index, which lookups use unless they name another.
+    pub fn index(&self) -> Option<&IndexSpec> {
+        self.indexes.first().filter(|index| index.name.is_none()).map(|index| &index.definition)
+    }
+
+    /// Every file of the version, by its name.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &FileEntry)> {
+        let indexes = self.indexes.iter().flat_map(|index| &index.files);
+        [(DATA_FILE, &self.data)].into_iter().chain(indexes.map(|(name, file)| (name.as_str(), file)))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.data.bytes + self.index_bytes()
     }
 
     pub fn index_bytes(&self) -> u64 {
-        self.indexes.iter().map(|index| index.file.bytes).sum()
+        self.indexes.iter().flat_map(|index| index.files.values()).map(|file| file.bytes).sum()
     }
 }
 
@@ -66,15 +90,21 @@ pub struct FileEntry {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IndexEntry {
-    pub kind: IndexKind,
-    pub columns: Vec<String>,
-    pub file: FileEntry,
+    /// None for the table's own index.
+    pub name: Option<TableName>,
+    /// Its columns are spelled as the table spells them.
+    pub definition: IndexSpec,
+    /// Whether the table has rows that its rule for duplicates keeps a lookup from.
+    pub hides_rows: bool,
+    /// By their names in the version's directory.
+    pub files: BTreeMap<String, FileEntry>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum IndexKind {
-    Equality,
+impl std::fmt::Display for IndexEntry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.name.iter().try_for_each(|name| write!(f, "{name}: "))?;
+        self.definition.fmt(f)
+    }
 }
 
 /// Where a table version came from.
@@ -85,6 +115,9 @@ pub struct Origin {
     pub definition: TableSpec,
     /// Changes whenever the definition or a source file does. None if the source cannot be read again.
     pub fingerprint: Option<String>,
+    /// The server or bucket that it was copied from. Such a table is never loaded from its own source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pulled_from: Option<String>,
     /// Integer columns whose type was guessed from text. They print back to exactly that text.
     pub integers_from_text: Vec<String>,
 }

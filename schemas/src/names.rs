@@ -9,7 +9,7 @@ const MAX_TABLE_NAME_BYTES: usize = 128;
 const MAX_NAMES_LISTED: usize = 20;
 
 /// A table's name. It becomes a file name, so parsing it is also the guard against `../`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
 pub struct TableName(String);
 

@@ -22,6 +22,16 @@ pub enum Param {
     Null,
 }
 
+impl schemars::JsonSchema for Param {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Param".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": ["string", "number", "boolean"]})
+    }
+}
+
 impl TryFrom<Option<toml::Value>> for Param {
     type Error = &'static str;
 
@@ -54,7 +64,7 @@ impl fmt::Display for Param {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Params(BTreeMap<String, Param>);
 
 impl Params {

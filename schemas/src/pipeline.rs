@@ -1,16 +1,25 @@
 //! The pipeline file.
 
+use std::sync::LazyLock;
+
 use indexmap::IndexMap;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
 use serde::Deserialize;
+use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
-use crate::table::one_or_many;
-use crate::{NameError, Params, ReadSettings, TableName, TableSpec};
+use crate::written::{OneOrMany, one_or_many};
+use crate::{NameError, Params, ReadSettings, Stage, TableName, TableSpec};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// A refmap pipeline.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PipelineSpec {
+    /// Each is `$name` in SQL and in a `source`, and can be overridden with `--set`.
     pub params: Params,
+    /// How to read the events.
     pub events: ReadSettings,
     pub tables: IndexMap<TableName, TableSpec>,
     #[serde(rename = "stage")]
@@ -20,39 +29,32 @@ pub struct PipelineSpec {
     pub output: OutputSpec,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "StageSettings")]
-pub enum Stage {
-    Lookup(LookupStage),
-    Derive(Vec<String>),
-    Filter(String),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct LookupStage {
-    pub table: String,
-    /// A column or SQL for each part of the key. By default, the columns named as the key's.
-    pub on: Option<Vec<String>>,
-    /// `column` or `column AS name`. By default, every column outside the key.
-    pub take: Option<Vec<String>>,
-    pub take_prefix: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct OutputSpec {
+    /// `column` or `column AS name`. By default, all.
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "Option<OneOrMany>")]
     pub columns: Option<Vec<String>>,
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
     pub exclude: Vec<String>,
+}
+
+/// The lines at which the parts of a pipeline file begin.
+#[derive(Clone, Debug, Default)]
+pub struct Lines {
+    pub tables: IndexMap<String, usize>,
+    pub stages: Vec<usize>,
+    pub output: Option<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum SpecError {
     #[error("{}", .0.to_string().trim_end())]
     Toml(#[from] toml::de::Error),
-    #[error("line {line}: {error}")]
-    UnknownSetting { line: usize, error: NameError },
+    #[error("line {line}: {problem}")]
+    Setting { line: usize, problem: String },
     #[error("`sql` replaces stages and `[output]`\nhint: remove one or the other")]
     SqlWithStages,
     #[error(transparent)]
@@ -62,74 +64,107 @@ pub enum SpecError {
 }
 
 impl PipelineSpec {
-    pub fn parse(text: &str) -> Result<Self, SpecError> {
-        check_setting_names(text)?;
+    pub fn parse(text: &str) -> Result<(Self, Lines), SpecError> {
+        let root = DeValue::Table(DeTable::parse(text)?.into_inner());
+        let line_ends: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let line = |offset: usize| line_ends.partition_point(|&end| end < offset) + 1;
+        check_settings(&root, Self::json_schema())
+            .map_err(|(offset, error)| SpecError::Setting { line: line(offset), problem: error.to_string() })?;
         let spec: Self = toml::from_str(text)?;
         let has_output = spec.output.columns.is_some() || !spec.output.exclude.is_empty();
         if spec.sql.is_some() && (has_output || !spec.stages.is_empty()) {
             return Err(SpecError::SqlWithStages);
         }
-        Ok(spec)
+        let tables = root.get("tables").and_then(|tables| tables.get_ref().as_table()).into_iter().flatten();
+        let stages = root.get("stage").and_then(|stages| stages.get_ref().as_array()).into_iter().flatten();
+        let lines = Lines {
+            tables: tables.map(|(name, _)| (name.get_ref().to_string(), line(name.span().start))).collect(),
+            stages: stages.map(|stage| line(stage.span().start)).collect(),
+            output: root.get("output").map(|output| line(output.span().start)),
+        };
+        Ok((spec, lines))
+    }
+
+    /// What editors complete and check a pipeline file with.
+    pub fn json_schema() -> &'static Value {
+        static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+            let close = |schema: &mut schemars::Schema| {
+                if schema.get("properties").is_some() {
+                    schema.insert("additionalProperties".into(), false.into());
+                }
+            };
+            let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+            let generator = settings.with_transform(RecursiveTransform(close)).into_generator();
+            generator.into_root_schema_for::<PipelineSpec>().to_value()
+        });
+        &SCHEMA
     }
 }
 
-/// Refuses unknown settings. serde could too, but it would give neither the line nor the near miss.
-fn check_setting_names(text: &str) -> Result<(), SpecError> {
-    let check = |section: &DeValue<'_>, known: &[&str]| {
-        let mut names = section.as_table().into_iter().flat_map(DeTable::keys);
-        names.find(|name| !known.contains(&name.get_ref().as_ref())).map_or(Ok(()), |name| {
-            Err(SpecError::UnknownSetting {
-                line: text[..name.span().start].matches('\n').count() + 1,
-                error: NameError::unknown("setting", name.get_ref(), known.iter().copied()),
-            })
-        })
-    };
-    let root = DeValue::Table(DeTable::parse(text)?.into_inner());
-    check(&root, &["params", "events", "tables", "stage", "sql", "output"])?;
-    let section = |name: &str| root.get(name).map(toml::Spanned::get_ref);
-    for table in section("tables").and_then(DeValue::as_table).into_iter().flat_map(DeTable::values) {
-        check(table.get_ref(), &[TableSpec::NAMES, ReadSettings::NAMES].concat())?;
-    }
-    for stage in section("stage").and_then(DeValue::as_array).into_iter().flatten() {
-        check(stage.get_ref(), StageSettings::NAMES)?;
-    }
-    section("events").map_or(Ok(()), |events| check(events, ReadSettings::NAMES))?;
-    section("output").map_or(Ok(()), |output| check(output, &["columns", "exclude"]))
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct StageSettings {
-    lookup: Option<String>,
-    #[serde(deserialize_with = "one_or_many")]
-    on: Option<Vec<String>>,
-    #[serde(deserialize_with = "one_or_many")]
-    take: Option<Vec<String>>,
-    take_prefix: Option<String>,
-    #[serde(deserialize_with = "one_or_many")]
-    derive: Option<Vec<String>>,
-    filter: Option<String>,
-}
-
-impl StageSettings {
-    const NAMES: &[&str] = &["lookup", "on", "take", "take_prefix", "derive", "filter"];
-}
-
-impl TryFrom<StageSettings> for Stage {
-    type Error = &'static str;
-
-    fn try_from(settings: StageSettings) -> Result<Self, Self::Error> {
-        let StageSettings { lookup, on, take, take_prefix, derive, filter } = settings;
-        if lookup.is_none() && (on.is_some() || take.is_some() || take_prefix.is_some()) {
-            return Err("`on`, `take` and `take_prefix` belong in a stage with `lookup`");
+impl TableSpec {
+    /// Like [`Self::from_json`], for rows that come from no file.
+    pub fn of_rows(mut settings: serde_json::Map<String, Value>) -> Result<Self, String> {
+        let has_source = settings.insert("source".into(), Value::Array(Vec::new())).is_some();
+        let spec = Self::from_json(&settings)?;
+        let is_for_files =
+            has_source || spec.query.is_some() || spec.refresh.is_some() || spec.reading != ReadSettings::default();
+        if is_for_files {
+            Err("`source`, `query`, `refresh` and reading settings are for files, and these are rows".into())
+        } else {
+            Ok(spec)
         }
-        match (lookup, derive, filter) {
-            (Some(table), None, None) => {
-                Ok(Self::Lookup(LookupStage { table, on, take, take_prefix: take_prefix.unwrap_or_default() }))
-            }
-            (None, Some(columns), None) => Ok(Self::Derive(columns)),
-            (None, None, Some(condition)) => Ok(Self::Filter(condition)),
-            _ => Err("a stage has exactly one of `lookup`, `derive` and `filter`; begin another with [[stage]]"),
+    }
+
+    /// Reads the settings of a `[tables.NAME]` section, as strictly as those of a file.
+    pub fn from_json(settings: &serde_json::Map<String, Value>) -> Result<Self, String> {
+        let text = toml::to_string(settings).map_err(|error| error.to_string())?;
+        let parsed = DeValue::Table(DeTable::parse(&text).map_err(|error| error.message().to_owned())?.into_inner());
+        let schema = &PipelineSpec::json_schema()["properties"]["tables"]["additionalProperties"];
+        check_settings(&parsed, schema).map_err(|(_, error)| error.to_string())?;
+        toml::from_str(&text).map_err(|error| error.message().to_owned())
+    }
+}
+
+/// Refuses unknown settings and words, with their offset. serde gives neither that nor the near miss.
+fn check_settings(value: &DeValue<'_>, schema: &Value) -> Result<(), (usize, NameError)> {
+    for item in value.as_array().into_iter().flatten() {
+        check_settings(item.get_ref(), &schema["items"])?;
+    }
+    for (name, setting) in value.as_table().into_iter().flatten() {
+        let unknown = |error| (name.span().start, error);
+        let schema = match schema["properties"].as_object() {
+            None => &schema["additionalProperties"],
+            Some(known) => known.get(name.get_ref().as_ref()).ok_or_else(|| {
+                unknown(NameError::unknown("setting", name.get_ref(), known.keys().map(String::as_str)))
+            })?,
+        };
+        let words = words(schema);
+        if let Some(word) = setting.get_ref().as_str().filter(|word| !words.is_empty() && !words.contains(word)) {
+            return Err(unknown(NameError::unknown("choice", word, words)));
         }
+        check_settings(setting.get_ref(), schema)?;
+    }
+    Ok(())
+}
+
+/// The words that a setting takes, if it takes only certain ones.
+fn words(schema: &Value) -> Vec<&str> {
+    let list = |name: &str| schema[name].as_array().into_iter().flatten();
+    let own = list("enum").chain([&schema["const"]]).filter_map(Value::as_str);
+    own.chain(list("oneOf").chain(list("anyOf")).flat_map(words)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_published_json_schema_is_current() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/pipeline.schema.json");
+        let generated = format!("{:#}\n", PipelineSpec::json_schema());
+        if std::env::var_os("REFMAP_REGENERATE").is_some() {
+            std::fs::write(path, &generated).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == generated, "run this test with REFMAP_REGENERATE=1");
     }
 }

@@ -4,71 +4,134 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::written::{from_word, is_default};
+
 /// Each setting overrides a guess.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ReadSettings {
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    /// By column: text, integer, int32, uint64, float, decimal(P,S), boolean, date, time, timestamp or timestamp(ZONE).
+    #[serde(skip_serializing_if = "is_default")]
     pub types: BTreeMap<String, ColumnType>,
     /// The columns to keep or, with `header = false`, the names of all of them.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "is_default")]
     pub columns: Option<Vec<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// Whether the first row names the columns.
+    #[serde(skip_serializing_if = "is_default")]
     pub header: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delimiter: Option<Delimiter>,
+    /// The number of lines above the header, or above the first row.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skip: Option<usize>,
+    /// The character between fields, or "tab".
+    #[serde(skip_serializing_if = "is_default")]
+    pub delimiter: Option<Mark>,
+    /// The character around fields, or "none".
+    #[serde(skip_serializing_if = "is_default")]
+    pub quote: Option<Mark>,
+    /// The character before a quote inside a field, where quotes are not doubled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub escape: Option<Mark>,
+    /// The character that begins a line to pass over, or "none".
+    #[serde(skip_serializing_if = "is_default")]
+    pub comment: Option<Mark>,
     /// Words that mean null in every column of a delimited file.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "is_default")]
     pub nulls: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// Such as "windows-1252". By default UTF-8, or what a byte order mark says.
+    #[serde(skip_serializing_if = "is_default")]
     pub encoding: Option<String>,
-    /// A `strftime` pattern for dates or timestamps that are not ISO 8601.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The decimal mark, where a column such as `1,234` could have either.
+    #[serde(skip_serializing_if = "is_default")]
+    pub decimal: Option<DecimalMark>,
+    /// Whether 01/02/2027 is in February, where the column does not show.
+    #[serde(skip_serializing_if = "is_default")]
+    pub day_first: Option<bool>,
+    /// A `strftime` pattern for dates or timestamps.
+    #[serde(skip_serializing_if = "is_default")]
     pub date_format: Option<String>,
+    /// The sheet of a workbook. By default, the first that has rows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sheet: Option<String>,
+    /// Whether folders named `column=value` give columns. By default they do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub partitions: Option<bool>,
+    /// How many malformed rows of each file may be set aside. By default, none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_bad_rows: Option<usize>,
 }
 
 impl ReadSettings {
-    pub(crate) const NAMES: &[&str] = &["types", "columns", "header", "delimiter", "nulls", "encoding", "date_format"];
-
-    pub fn override_with(&mut self, other: Self) {
-        let Self { types, columns, header, delimiter, nulls, encoding, date_format } = other;
-        self.types.extend(types);
-        self.nulls.extend(nulls);
-        self.columns = columns.or(self.columns.take());
-        self.header = header.or(self.header);
-        self.delimiter = delimiter.or(self.delimiter);
-        self.encoding = encoding.or(self.encoding.take());
-        self.date_format = date_format.or(self.date_format.take());
+    pub fn override_with(&mut self, mut other: Self) {
+        self.types.append(&mut other.types);
+        self.nulls.append(&mut other.nulls);
+        macro_rules! prefer_other {
+            ($($name:ident),*) => {
+                let Self { types: _, nulls: _, $($name),* } = other;
+                $(self.$name = $name.or(self.$name.take());)*
+            };
+        }
+        prefer_other!(
+            columns,
+            header,
+            skip,
+            delimiter,
+            quote,
+            escape,
+            comment,
+            encoding,
+            decimal,
+            day_first,
+            date_format,
+            sheet,
+            partitions,
+            max_bad_rows
+        );
     }
 }
 
-/// The byte between the fields of a delimited file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One byte with a meaning in a delimited file, or none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
-pub struct Delimiter(pub u8);
+pub struct Mark(pub Option<u8>);
 
-impl FromStr for Delimiter {
+impl FromStr for Mark {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.as_bytes() {
-            b"\\t" | b"tab" => Ok(Self(b'\t')),
-            [byte] if !b"\"\r\n".contains(byte) => Ok(Self(*byte)),
-            _ => Err(format!("{text:?} cannot be a delimiter: give one ASCII character, or `tab`")),
+            b"\\t" | b"tab" => Ok(Self(Some(b'\t'))),
+            b"" | b"none" => Ok(Self(None)),
+            [byte] if !b"\r\n".contains(byte) => Ok(Self(Some(*byte))),
+            _ => Err(format!("{text:?} is not one ASCII character, `tab` or `none`")),
         }
     }
 }
 
-impl fmt::Display for Delimiter {
+impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        char::from(self.0).fmt(f)
+        match self.0 {
+            None => f.write_str("none"),
+            Some(b'\t') => f.write_str("tab"),
+            Some(byte) => char::from(byte).fmt(f),
+        }
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DecimalMark {
+    #[serde(rename = ".")]
+    Point,
+    #[serde(rename = ",")]
+    Comma,
+}
+
+from_word!(DecimalMark);
+
 /// A type that a user can declare for a column.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub enum ColumnType {
     Text,
@@ -153,4 +216,4 @@ macro_rules! serde_as_text {
     )*};
 }
 
-serde_as_text!(Delimiter, ColumnType);
+serde_as_text!(Mark, ColumnType);

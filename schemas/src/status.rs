@@ -8,6 +8,13 @@ use uuid::Uuid;
 pub struct Status {
     pub store: String,
     pub snapshot: Option<Uuid>,
+    /// All that is on disk, and the most that may be.
+    pub used_bytes: u64,
+    pub quota_bytes: Option<u64>,
+    /// Why its file system suits a store badly.
+    pub warning: Option<String>,
+    /// The outputs of jobs that keep their tables from collection until they are resumed.
+    pub unfinished_jobs: Vec<String>,
     pub tables: Vec<TableStatus>,
     pub old_versions: Vec<OldVersion>,
     pub arrays: Vec<ArrayStatus>,
@@ -20,7 +27,10 @@ pub struct TableStatus {
     pub name: String,
     pub version: Uuid,
     pub rows: u64,
+    /// A name for each value of a probe of the table's own index.
     pub key: Vec<String>,
+    /// A few words on each index.
+    pub indexes: Vec<String>,
     pub columns: Vec<ColumnStatus>,
     pub data_bytes: u64,
     pub index_bytes: u64,
@@ -53,6 +63,8 @@ pub struct OldVersion {
 pub struct Process {
     pub pid: u32,
     pub name: String,
+    /// The memory that is its own, which mapped tables are not.
+    pub private_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,6 +83,9 @@ pub struct ServerStatus {
     pub version: String,
     pub started_at: DateTime<Utc>,
     pub pipelines: Vec<PipelineStatus>,
+    /// The source that it follows, and why the last pull from there failed.
+    pub following: Option<String>,
+    pub follow_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,71 +1,64 @@
 //! The definition of a reference table.
 
-use std::str::FromStr;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::de::{self, Deserializer, IntoDeserializer};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ReadSettings;
+use crate::written::{OneOrMany, interval, is_default, one_or_many, share};
+use crate::{IndexSpec, ReadSettings, TableName};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TableSpec {
-    /// Paths, folders or globs.
+    /// Paths, folders, globs or URLs.
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
     pub source: Vec<String>,
-    /// Empty for a table that is only scanned.
-    #[serde(default, deserialize_with = "one_or_many")]
-    pub key: Vec<String>,
-    #[serde(default)]
-    pub duplicates: Duplicates,
-    /// How often a server checks the source for changes.
+    #[serde(flatten)]
+    pub index: IndexSpec,
+    /// Further indexes of the same rows. Each is looked up as `TABLE.INDEX`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub indexes: BTreeMap<TableName, IndexSpec>,
+    /// One SELECT that makes the table from the rows of `source`, which it reads under that name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub query: Option<String>,
+    /// What a new version must pass before it replaces the old.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: Checks,
+    /// How many old versions to keep. By default, one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep: Option<usize>,
+    /// How often a server checks the source for changes, such as "15m".
     #[serde(default, deserialize_with = "interval", skip_serializing)]
+    #[schemars(with = "Option<String>")]
     pub refresh: Option<Duration>,
     #[serde(flatten)]
     pub reading: ReadSettings,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Checks {
+    pub min_rows: Option<u64>,
+    pub max_rows: Option<u64>,
+    /// The largest share of its rows that a table may lose. By default, 0.5.
+    #[serde(deserialize_with = "share")]
+    pub max_shrink: Option<f64>,
+    /// Conditions in SQL, each true of every row, or of the whole table if it aggregates.
+    #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany")]
+    pub require: Vec<String>,
+}
+
 impl TableSpec {
-    pub(crate) const NAMES: &[&str] = &["source", "key", "duplicates", "refresh"];
-}
-
-/// What a load does with rows that share a key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Duplicates {
-    /// Fail, unless the rows are identical in every column.
-    #[default]
-    Fail,
-    First,
-    Last,
-}
-
-impl FromStr for Duplicates {
-    type Err = de::value::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(text.into_deserializer())
+    pub fn indexed(index: IndexSpec) -> Self {
+        Self { index, ..Self::default() }
     }
-}
 
-fn interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let interval = humantime::parse_duration(&text).ok().filter(|interval| !interval.is_zero());
-    interval
-        .map(Some)
-        .ok_or_else(|| de::Error::custom(format!("{text:?} is not an interval such as \"30s\", \"15m\" or \"1h\"")))
-}
-
-/// Reads `"a"` as `["a"]`.
-pub(crate) fn one_or_many<'de, D: Deserializer<'de>, T: From<Vec<String>>>(deserializer: D) -> Result<T, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a string or a list of strings")]
-    enum OneOrMany {
-        One(String),
-        Many(Vec<String>),
+    /// The table's own index, if it has one, and then the named ones.
+    pub fn all_indexes(&self) -> impl Iterator<Item = (Option<&TableName>, &IndexSpec)> + Clone {
+        let own = Some((None, &self.index)).filter(|_| self.index != IndexSpec::default());
+        own.into_iter().chain(self.indexes.iter().map(|(name, index)| (Some(name), index)))
     }
-    Ok(match OneOrMany::deserialize(deserializer)? {
-        OneOrMany::One(one) => vec![one].into(),
-        OneOrMany::Many(many) => many.into(),
-    })
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Duplicates, Params};
+use crate::offer::FileTarget;
+use crate::{AsOf, Params};
 
 /// The response header that names an error's [`ErrorKind`].
 pub const ERROR_KIND_HEADER: &str = "refmap-error";
@@ -21,22 +22,28 @@ pub enum Target {
     Table(TableTarget),
     Pipeline(PipelineTarget),
     Array(ArrayTarget),
+    File(FileTarget),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct TableTarget {
+    /// The table, or `TABLE.INDEX`.
     pub table: String,
     /// By default, the current one.
     pub version: Option<Uuid>,
     pub columns: Option<Vec<String>>,
     /// From the first, up to but not including the second.
     pub rows: Option<[u64; 2]>,
-    /// For an upload. By default, the key that the table has now.
-    pub key: Option<Vec<String>>,
-    pub duplicates: Option<Duplicates>,
+    /// For a lookup.
+    #[serde(flatten)]
+    pub asof: AsOf,
+    /// For an upload: `key` and the other settings of indexes, as in a pipeline file. By default, the table's now.
+    #[serde(flatten)]
+    pub definition: serde_json::Map<String, serde_json::Value>,
     #[serde(default)]
     pub replace: bool,
+    #[serde(default)]
+    pub force: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -74,6 +81,7 @@ impl Target {
             let value: serde_json::Value = serde_json::from_slice(bytes)?;
             match () {
                 () if value.get("array").is_some() => serde_json::from_value(value).map(Self::Array),
+                () if value.get("file").is_some() => serde_json::from_value(value).map(Self::File),
                 () if value.get("pipeline").is_some() => serde_json::from_value(value).map(Self::Pipeline),
                 () => serde_json::from_value(value).map(Self::Table),
             }
@@ -112,7 +120,10 @@ impl Target {
 pub struct TableInfo {
     pub name: String,
     pub version: Uuid,
+    /// A name for each value of a probe.
     pub key: Vec<String>,
+    /// Whether a lookup gives lists, as the table has `duplicates = "all"`.
+    pub has_many: bool,
     pub rows: u64,
 }
 

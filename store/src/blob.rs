@@ -9,15 +9,32 @@ use uuid::Uuid;
 use crate::mapping::Mapping;
 use crate::store::SCRATCH;
 use crate::write::{ALIGNMENT, BLOCK_BYTES, make_read_only, reserve};
-use crate::{Error, Lease, Result, Store};
+use crate::{Error, Exclusive, Lease, Result, Store};
 
 const BLOB_FILE: &str = "blob";
+const SLOW_TO_FREE_BYTES: u64 = 16 << 20;
 const WORD: usize = size_of::<u64>();
 
 /// The owner's side. Dropping it frees the space, once the last reader has unmapped it.
 pub struct Blob {
     id: Uuid,
-    _lease: Lease,
+    lease: Option<Lease>,
+    /// Freeing the pages of a large file takes a while, and waits for its last mapping.
+    mapping: Option<Mapping>,
+    process: u32,
+}
+
+impl Drop for Blob {
+    fn drop(&mut self) {
+        self.lease = None;
+        match self.mapping.take() {
+            Some(mapping) if self.process == std::process::id() => {
+                _ = std::thread::Builder::new().spawn(move || drop(mapping))
+            }
+            // A forked child never had it, and may have something else at its address.
+            other => std::mem::forget(other),
+        }
+    }
 }
 
 impl Blob {
@@ -29,6 +46,17 @@ impl Blob {
 impl Store {
     /// Copies these parts into one temporary file. It is not synced, since it never outlives its owner.
     pub fn share(&self, parts: &[&[u8]]) -> Result<Blob> {
+        self.share_as(Uuid::now_v7(), parts)
+    }
+
+    /// The right to make the blob of this id, or None if a living process has made it.
+    pub fn lock_unless_shared(&self, id: Uuid) -> Result<Option<Exclusive>> {
+        let lock = Exclusive(self.lock_file("sharing")?);
+        self.collect_scratch()?;
+        Ok((!self.path().join(SCRATCH).join(id.to_string()).exists()).then_some(lock))
+    }
+
+    pub fn share_as(&self, id: Uuid, parts: &[&[u8]]) -> Result<Blob> {
         static PADDING: [u8; ALIGNMENT as usize] = [0; ALIGNMENT as usize];
         self.collect_scratch()?;
         let lengths = parts.iter().map(|part| part.len()).chain([parts.len()]);
@@ -38,7 +66,6 @@ impl Store {
         let mut slices: Vec<IoSlice<'_>> =
             padded.chain([&*trailer]).filter(|bytes| !bytes.is_empty()).map(IoSlice::new).collect();
 
-        let id = Uuid::now_v7();
         let lease = self.lease(self.path().join(SCRATCH).join(id.to_string()))?;
         let mut file = File::create_new(lease.path().join(BLOB_FILE))?;
         reserve(&file, slices.iter().map(|slice| slice.len() as u128).sum())?;
@@ -48,7 +75,10 @@ impl Store {
             IoSlice::advance_slices(&mut rest, written);
         }
         make_read_only(&file)?;
-        Ok(Blob { id, _lease: lease })
+        let bytes = file.metadata()?.len();
+        let mapping = (bytes >= SLOW_TO_FREE_BYTES).then(|| Mapping::open(file.path(), bytes)).transpose()?;
+        mapping.iter().for_each(Mapping::keep_from_forks);
+        Ok(Blob { id, lease: Some(lease), mapping, process: std::process::id() })
     }
 
     /// Maps the parts of a blob, which any local process may do while its owner holds it.

@@ -1,23 +1,23 @@
 //! Removing the versions that nobody needs, and what killed processes left.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
 
 use chrono::{TimeDelta, Utc};
 use refmap_schemas::Manifest;
 use uuid::Uuid;
 
 use crate::lease::remove_unless_pinned;
+use crate::quota::tree_bytes;
 use crate::store::{SCRATCH, VERSIONS};
 use crate::{Result, Store};
 
 /// How long a replaced version stays for readers that hold no pin, such as a handle on its way to a worker.
 const GRACE: TimeDelta = TimeDelta::minutes(10);
 
-/// Which old versions a collection spares. Current and pinned versions are always spared.
+/// Which old versions a collection spares. It always spares those that are current, pinned, or held for an unfinished job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
-    /// Each table's previous version, and any replaced in the last ten minutes.
+    /// Each table's previous version, or as many as its `keep` says, and any replaced in the last ten minutes.
     Usual,
     None,
 }
@@ -56,7 +56,8 @@ impl Store {
     pub(crate) fn sweep(&self, manifest: &mut Manifest, retention: Retention) -> Result<Collected> {
         self.relink(manifest)?;
         let retained = if retention == Retention::Usual { retained_versions(manifest) } else { HashSet::new() };
-        let current: HashSet<Uuid> = manifest.tables.values().map(|entry| entry.version).collect();
+        let held = self.holds().into_iter().flat_map(|hold| hold.versions);
+        let current: HashSet<Uuid> = manifest.tables.values().map(|entry| entry.version).chain(held).collect();
         let mut collected = Collected { retained: retained.len(), ..Collected::default() };
         for folder in [VERSIONS, SCRATCH] {
             for child in fs_err::read_dir(self.path().join(folder))? {
@@ -65,7 +66,7 @@ impl Store {
                 if current.contains(&id) || retained.contains(&id) {
                     continue;
                 }
-                let bytes = directory_bytes(&child.path());
+                let bytes = tree_bytes(&child.path());
                 if remove_unless_pinned(&child.path())? {
                     collected.removed += 1;
                     collected.freed_bytes += bytes;
@@ -89,21 +90,18 @@ fn id_of(name: &std::ffi::OsStr) -> Option<Uuid> {
 }
 
 fn retained_versions(manifest: &Manifest) -> HashSet<Uuid> {
-    let mut seen = HashSet::new();
+    let mut seen = HashMap::new();
     let now = Utc::now();
     let newest_first = manifest.retired.iter().rev();
     newest_first
         .filter(|retired| {
-            let is_previous = seen.insert(&retired.table) && manifest.tables.contains_key(&retired.table);
-            is_previous || now - retired.retired_at < GRACE
+            let age = *seen.entry(&retired.table).and_modify(|age| *age += 1).or_insert(1);
+            let kept =
+                manifest.tables.get(&retired.table).map_or(0, |current| current.origin.definition.keep.unwrap_or(1));
+            age <= kept || now - retired.retired_at < GRACE
         })
         .map(|retired| retired.entry.version)
         .collect()
-}
-
-fn directory_bytes(path: &Path) -> u64 {
-    let children = std::fs::read_dir(path).into_iter().flatten().flatten();
-    children.filter_map(|child| child.metadata().ok()).map(|metadata| metadata.len()).sum()
 }
 
 #[cfg(test)]
@@ -118,7 +116,8 @@ mod tests {
         let store = Store::open(folder.path()).unwrap();
         for _ in 0..4 {
             let batch = record_batch!(("k", Int64, [1])).unwrap();
-            let mut writer = TableWriter::new(&store, "t".parse().unwrap(), &batch.schema(), &[]).unwrap();
+            let mut writer =
+                TableWriter::new(&store, "t".parse().unwrap(), &batch.schema(), &Default::default()).unwrap();
             writer.append(&batch).unwrap();
             store.publish(vec![writer.seal(Default::default()).unwrap()]).unwrap();
         }

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// Types within one family compare by value.
 #[derive(Clone, Copy, PartialEq)]
-enum Family {
+pub(crate) enum Family {
     Nothing,
     Exact,
     Float,
@@ -26,7 +26,7 @@ enum Family {
     Other,
 }
 
-fn family(data_type: &DataType) -> Family {
+pub(crate) fn family(data_type: &DataType) -> Family {
     match data_type {
         Dictionary(_, values) => family(values),
         RunEndEncoded(_, values) => family(values.data_type()),
@@ -41,6 +41,17 @@ fn family(data_type: &DataType) -> Family {
         _ if data_type.is_floating() => Family::Float,
         _ if data_type.is_numeric() => Family::Exact,
         _ => Family::Other,
+    }
+}
+
+/// The type without its encoding, which can differ from file to file and from batch to batch.
+pub fn plain_type(data_type: &DataType) -> DataType {
+    match data_type {
+        Dictionary(_, values) => plain_type(values),
+        RunEndEncoded(_, values) => plain_type(values.data_type()),
+        LargeUtf8 | Utf8View => Utf8,
+        LargeBinary | BinaryView => Binary,
+        other => other.clone(),
     }
 }
 
@@ -82,7 +93,7 @@ pub fn check_probe_type(probe: &DataType, key: &Field) -> Result<()> {
         (Family::Text, key) if key != Family::Span => return Ok(()),
         (Family::Exact, Family::Text) => {
             "a number has no leading zeros, so say which text you mean: `CAST(x AS TEXT)`, or \
-             `lpad(CAST(x AS TEXT), 5, '0')`; or declare the key as integer in `types`"
+             `lpad(CAST(x AS TEXT), 5, '0')`; or give the table `normalize = [\"zeros\"]`"
         }
         (Family::LocalMoment, Family::Instant) => {
             "say which zone the time is in: `x AT TIME ZONE 'UTC'`, or `timestamp(UTC)` in `types`"
@@ -92,13 +103,17 @@ pub fn check_probe_type(probe: &DataType, key: &Field) -> Result<()> {
         }
         _ => "convert it with `CAST(x AS ...)`, or declare one side's type in `types`",
     };
+    Err(probe_mismatch(probe, key, fix))
+}
+
+pub(crate) fn probe_mismatch(probe: &DataType, key: &Field, fix: &'static str) -> Error {
     let (probe, column, key) = (describe_type(probe), key.name().clone(), describe_type(key.data_type()));
-    Err(Error::ProbeType { column, probe: format!("a value of type {probe}"), key, fix })
+    Error::ProbeType { column, probe: format!("a value of type {probe}"), key, fix }
 }
 
 /// The probe as values of the key's type, with null wherever no such value is equal to it.
 /// Text and bytes may come back in any plain layout.
-pub(crate) fn convert_probe(probe: &ArrayRef, key: &DataType) -> Result<ArrayRef> {
+pub fn convert_probe(probe: &ArrayRef, key: &DataType) -> Result<ArrayRef> {
     let from = probe.data_type();
     Ok(match (from, family(key)) {
         _ if from == key => probe.clone(),
@@ -107,6 +122,7 @@ pub(crate) fn convert_probe(probe: &ArrayRef, key: &DataType) -> Result<ArrayRef
         (RunEndEncoded(_, values), _) => convert_probe(&cast(probe, values.data_type())?, key)?,
         (Utf8View, _) => convert_probe(&cast(probe, &LargeUtf8)?, key)?,
         (BinaryView, _) => cast(probe, &LargeBinary)?,
+        (_, Family::Text) if from.is_integer() => cast(probe, &Utf8)?,
         (_, Family::Text | Family::Bytes) => probe.clone(),
         (Utf8 | LargeUtf8, _) => parse_probe(probe, key)?,
         _ if from.is_integer() && key.is_integer() => cast(probe, key)?,
@@ -159,7 +175,7 @@ fn parse_probe(text: &ArrayRef, key: &DataType) -> Result<ArrayRef> {
     }
 }
 
-fn has_offset(timestamp: &str) -> bool {
+pub(crate) fn has_offset(timestamp: &str) -> bool {
     timestamp.trim().get(11..).is_some_and(|time| time.contains(|c: char| "+-".contains(c) || c.is_alphabetic()))
 }
 
@@ -169,7 +185,7 @@ fn fraction_digits(timestamp: &str) -> usize {
 }
 
 /// The number times 10^scale, if that is whole.
-fn parse_scaled(text: &str, scale: usize) -> Option<i256> {
+pub(crate) fn parse_scaled(text: &str, scale: usize) -> Option<i256> {
     let text = text.trim();
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));

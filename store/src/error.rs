@@ -40,12 +40,14 @@ pub enum Error {
     #[error("`{column}` cannot be a key: {problem}")]
     UnusableKey { column: String, problem: String },
     /// Rows count from zero, in the order that they were written.
-    #[error("the key is not unique: {key} is in rows {} and {}", first + 1, second + 1)]
-    DuplicateKey { key: String, first: usize, second: usize },
+    #[error("{problem}, in row {}\nhint: {hint}", rows.iter().map(|row| (row + 1).to_string()).collect::<Vec<_>>().join(" and row "))]
+    Unindexable { problem: String, rows: Vec<usize>, hint: &'static str },
+    #[error("{0}")]
+    Setting(String),
     #[error("table `{0}` has no key\nhint: load it with one, as `key = \"COLUMN\"` or `--key COLUMN`")]
     NoKey(TableName),
     #[error("the key of `{table}` is ({}), so it needs {} value(s), not {found}", key.join(", "), key.len())]
-    KeyParts { table: TableName, key: Vec<String>, found: usize },
+    KeyParts { table: String, key: Vec<String>, found: usize },
     #[error("{probe} cannot be looked up in the key `{column}`, which is {key}\nhint: {fix}")]
     ProbeType { column: String, probe: String, key: String, fix: &'static str },
     #[error("the values to gather from `{column}` take {bytes} bytes\nhint: look up fewer rows at a time")]
@@ -66,6 +68,20 @@ pub enum Error {
     ArrayType { name: TableName, dtype: String, wanted: &'static str },
     #[error("{needed} bytes are needed in {}, and {free} are free", path.display())]
     NoSpace { path: PathBuf, needed: u128, free: u64 },
+    #[error(
+        "the store would take {needed} bytes, and its quota is {quota}\nhint: free some with `refmap gc --all` or `refmap drop`, or raise it with `refmap quota`"
+    )]
+    OverQuota { quota: u64, needed: u64 },
+    #[error("this store has a `{0}` of its own\nhint: drop it, or pass --replace to take the source's")]
+    OwnTable(TableName),
+    #[error("{}: {problem}\nhint: pull again, and if that fails too, run `refmap verify` at the source", path.display())]
+    BadCopy { path: PathBuf, problem: &'static str },
+    #[error("this store has no snapshot {0}\nhint: a job's `_report.json` names its own")]
+    UnknownSnapshot(uuid::Uuid),
+    #[error("`{id}` is not one version of `{table}`\nhint: `refmap history {table}` lists them")]
+    UnknownVersion { table: TableName, id: String },
+    #[error("table `{0}` has no earlier version on disk\nhint: `keep` sets how many are kept")]
+    NoEarlierVersion(TableName),
     #[error("this shared value has been released by its owner\nhint: use its handle only while the owner holds it")]
     Released,
     #[error("{length} bytes from {start} are outside the array `{name}`, which has {bytes}")]
@@ -78,21 +94,30 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::UnknownTable(_) => ErrorKind::TableNotFound,
-            Self::Name(NameError::InvalidTableName(_)) | Self::OutsideArray { .. } | Self::ArrayType { .. } => {
-                ErrorKind::Invalid
-            }
-            Self::Name(_) | Self::UnknownArray(_) => ErrorKind::NotFound,
+            Self::Name(NameError::InvalidTableName(_))
+            | Self::OutsideArray { .. }
+            | Self::ArrayType { .. }
+            | Self::Setting(_) => ErrorKind::Invalid,
+            Self::Name(_)
+            | Self::UnknownArray(_)
+            | Self::UnknownSnapshot(_)
+            | Self::UnknownVersion { .. }
+            | Self::NoEarlierVersion(_) => ErrorKind::NotFound,
             Self::ProbeType { .. } | Self::KeyParts { .. } | Self::UnusableKey { .. } | Self::NoKey(_) => {
                 ErrorKind::KeyType
             }
-            Self::Arrow(_) | Self::DuplicateKey { .. } | Self::RepeatedColumn(_) => ErrorKind::Data,
+            Self::BadCopy { .. } | Self::Arrow(_) | Self::Unindexable { .. } | Self::RepeatedColumn(_) => {
+                ErrorKind::Data
+            }
             Self::TooManyRows | Self::TooManyNestedValues(_) | Self::GatherTooLarge { .. } => ErrorKind::Limit,
             Self::Collected(_) | Self::ArrayDropped(_) | Self::Released => ErrorKind::Gone,
-            Self::NameClash { .. } | Self::NotSealed(_) | Self::AlreadyServed(_) => ErrorKind::Conflict,
+            Self::OwnTable(_) | Self::NameClash { .. } | Self::NotSealed(_) | Self::AlreadyServed(_) => {
+                ErrorKind::Conflict
+            }
             Self::Sealed(_) => ErrorKind::Sealed,
             Self::ArrayBusy { .. } => ErrorKind::ArrayBusy,
             Self::ArrayExists(_) => ErrorKind::ArrayExists,
-            Self::NoSpace { .. } => ErrorKind::NoSpace,
+            Self::NoSpace { .. } | Self::OverQuota { .. } => ErrorKind::NoSpace,
             Self::Io(_) | Self::Damaged { .. } | Self::DamagedManifest { .. } | Self::UnknownFormat { .. } => {
                 ErrorKind::Internal
             }

@@ -19,7 +19,14 @@ impl Holders {
                     && file.starts_with(&path)
                     && read(&Path::new("fdinfo").join(descriptor.file_name())).contains("FLOCK")
                 {
-                    locks.push((file, Process { pid, name: read(Path::new("comm")).trim().into() }));
+                    locks.push((
+                        file,
+                        Process {
+                            pid,
+                            name: read(Path::new("comm")).trim().into(),
+                            private_bytes: field(&read(Path::new("status")), "RssAnon"),
+                        },
+                    ));
                 }
             }
         }
@@ -31,16 +38,40 @@ impl Holders {
         let path = path.canonicalize().unwrap_or(path.into());
         let holders = self.0.iter().filter(|(file, _)| file.starts_with(&path));
         let mut processes: Vec<Process> = holders.map(|(_, process)| process.clone()).collect();
-        processes.dedup();
+        processes.dedup_by_key(|process| process.pid);
         processes
     }
 }
 
 /// Such as "process 4711 (python)".
 pub(crate) fn describe_holders(file: &Path) -> String {
-    let describe = |Process { pid, name }| {
+    let describe = |Process { pid, name, .. }| {
         format!("{}process {pid} ({name})", if pid == std::process::id() { "this " } else { "" })
     };
     let holders: Vec<String> = Holders::find(file).of(file).into_iter().map(describe).collect();
     if holders.is_empty() { "another process".into() } else { holders.join(" and ") }
+}
+
+/// This process's use of memory, as the kernel counts it.
+#[derive(Clone, Copy, Debug)]
+pub struct ProcessMemory {
+    pub private_bytes: u64,
+    pub mapped_bytes: u64,
+    pub disk_read_bytes: u64,
+}
+
+impl ProcessMemory {
+    pub fn now() -> Option<Self> {
+        let (status, io) =
+            (read_to_string("/proc/self/status").ok()?, read_to_string("/proc/self/io").unwrap_or_default());
+        let mapped_bytes = field(&status, "RssFile") + field(&status, "RssShmem");
+        Some(Self { private_bytes: field(&status, "RssAnon"), mapped_bytes, disk_read_bytes: field(&io, "read_bytes") })
+    }
+}
+
+/// The bytes on a line such as `RssAnon: 12 kB`.
+fn field(text: &str, name: &str) -> u64 {
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().trim();
+    let (number, unit) = value.strip_suffix(" kB").map_or((value, 1), |number| (number, 1024));
+    number.parse().unwrap_or(0) * unit
 }

@@ -36,7 +36,7 @@ impl<'a> Layout<'a> {
             let mut hasher = Xxh3::new();
             hasher.update(bytes.get(..usize::try_from(head_bytes).ok()?)?);
             hasher.update(&bytes[footer_start..]);
-            Some(Self { mapping, footer, block, checksum: format!("{:016x}", hasher.digest()) })
+            Some(Self { mapping, footer, block, checksum: crate::verify::checksum_of(&hasher) })
         };
         parse().ok_or_else(|| mapping.damaged("its Arrow footer cannot be read"))
     }
@@ -47,13 +47,25 @@ impl<'a> Layout<'a> {
 
     /// The table's columns, pointing into the mapping. Costs O(columns).
     pub fn decode(&self, expected_checksum: &str) -> Result<RecordBatch> {
+        self.decode_as(expected_checksum, true)
+    }
+
+    /// For a file that another machine wrote. It reads every page.
+    pub fn decode_untrusted(&self, expected_checksum: &str) -> Result<RecordBatch> {
+        // The decoder slices by the lengths in the metadata without checking them.
+        let decoded =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.decode_as(expected_checksum, false)));
+        decoded.unwrap_or_else(|_| Err(self.mapping.damaged("its buffers lie outside it")))
+    }
+
+    fn decode_as(&self, expected_checksum: &str, is_trusted: bool) -> Result<RecordBatch> {
         if self.checksum != expected_checksum {
             return Err(self.mapping.damaged("its Arrow metadata does not match the manifest"));
         }
         let decoder = FileDecoder::new(Arc::new(self.schema()?), self.footer.version());
         // SAFETY: validation would read every page. The checksum shows that each buffer's position and length
-        // are those that refmap wrote from valid arrays, and `gather` checks the contents that it uses.
-        let decoder = unsafe { decoder.with_skip_validation(true) }.with_require_alignment(true);
+        // are those that refmap wrote from valid arrays or has validated, and `gather` checks the contents that it uses.
+        let decoder = unsafe { decoder.with_skip_validation(is_trusted) }.with_require_alignment(true);
         let message = self.mapping.buffer().slice(self.block.offset() as usize);
         decoder.read_record_batch(&self.block, &message)?.ok_or_else(|| self.mapping.damaged("it has no record batch"))
     }

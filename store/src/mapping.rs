@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::{Arc, Once};
 
+use arrow::array::ArrayData;
 use arrow::buffer::Buffer;
 use memmap2::{Mmap, MmapOptions, MmapRaw};
 
-use crate::{Error, Result};
+use crate::{Error, Extent, Result};
 
 pub(crate) struct Mapping {
     map: Arc<Mmap>,
@@ -61,14 +62,32 @@ impl Mapping {
         });
     }
 
-    /// How much of the file is in memory, for any process.
-    pub fn resident_bytes(&self) -> u64 {
-        // SAFETY: `sysconf` only reads a constant.
-        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let mut pages = vec![0u8; self.map.len().div_ceil(page_bytes)];
-        // SAFETY: the address and length are the mapping's own, and `pages` has a byte for each of its pages.
-        unsafe { libc::mincore(self.map.as_ptr().cast_mut().cast(), self.map.len(), pages.as_mut_ptr().cast()) };
-        (pages.iter().filter(|&&page| page & 1 == 1).count() * page_bytes).min(self.map.len()) as u64
+    pub fn extent(&self) -> Extent {
+        Extent { map: self.map.clone(), range: 0..self.map.len() }
+    }
+
+    /// The part of the file that holds an array.
+    pub fn extent_of(&self, array: &ArrayData) -> Extent {
+        fn spans(array: &ArrayData) -> Vec<Range<usize>> {
+            let own = array.buffers().iter().chain(array.nulls().map(|nulls| nulls.buffer()));
+            let own = own.map(|buffer| buffer.as_ptr().addr()..buffer.as_ptr().addr() + buffer.len());
+            own.chain(array.child_data().iter().flat_map(spans)).collect()
+        }
+        let file = self.address().addr()..self.address().addr() + self.map.len();
+        let mapped = spans(array).into_iter().filter(|span| !span.is_empty() && file.contains(&span.start));
+        let whole =
+            mapped.reduce(|one, two| one.start.min(two.start)..one.end.max(two.end)).unwrap_or(file.start..file.start);
+        Extent { map: self.map.clone(), range: whole.start - file.start..whole.end - file.start }
+    }
+
+    pub fn keep_from_forks(&self) {
+        #[cfg(target_os = "linux")]
+        let _ = self.map.advise(memmap2::Advice::DontFork);
+    }
+
+    /// Leaves the size of each read from disk to [`Extent`]'s advice, whatever work arrives.
+    pub fn keep_small_pages(&self) {
+        self.huge_pages.call_once(|| {});
     }
 
     pub fn damaged(&self, problem: impl ToString) -> Error {

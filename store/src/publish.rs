@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use chrono::Utc;
 use fs_err::File;
-use refmap_schemas::{Manifest, RetiredVersion, TableEntry, TableName};
+use refmap_schemas::{DATA_FILE, Manifest, RetiredVersion, TableEntry, TableName};
 use uuid::Uuid;
 
 use crate::lease::ignore_missing;
 use crate::store::{CURRENT, Lock, MANIFEST, SCRATCH, VERSIONS, table_name};
-use crate::table::DATA_FILE;
+
 use crate::{Error, Result, Retention, SealedTable, Snapshot, Store};
 
 /// The right to build some tables, so that processes that all find a table stale build it once.
@@ -31,19 +31,24 @@ impl Store {
     pub fn publish(&self, mut tables: Vec<SealedTable>) -> Result<Snapshot> {
         let _lock = self.lock()?;
         let mut manifest = self.manifest()?;
-        for table in &tables {
-            if let Ok(existing) = table_name(&manifest, table.name.as_str())
-                && existing != table.name
-            {
-                return Err(Error::NameClash { new: table.name.clone(), existing });
-            }
-            let replaced = manifest.tables.insert(table.name.clone(), table.entry.clone());
-            retire(&mut manifest, &table.name, replaced);
-        }
+        tables.iter().try_for_each(|table| self.install(&mut manifest, &table.name, table.entry.clone()))?;
+        self.check_room(0)?;
         sync_directory(&self.path().join(VERSIONS))?;
         tables.iter_mut().for_each(|table| table.lease.keep());
         self.commit(&mut manifest)?;
         Snapshot::pin(self, manifest)
+    }
+
+    /// Makes a version current in the manifest, which is yet to be committed.
+    pub(crate) fn install(&self, manifest: &mut Manifest, name: &TableName, entry: TableEntry) -> Result<()> {
+        if let Ok(existing) = table_name(manifest, name.as_str())
+            && existing != *name
+        {
+            return Err(Error::NameClash { new: name.clone(), existing });
+        }
+        let replaced = manifest.tables.insert(name.clone(), entry);
+        retire(manifest, name, replaced);
+        Ok(())
     }
 
     /// Removes each of these tables or, where no table has the name, arrays.
@@ -69,18 +74,20 @@ impl Store {
         let _lock = self.lock()?;
         let mut manifest = self.manifest()?;
         let names = find(&manifest)?;
-        for name in &names {
-            let dropped = manifest.tables.remove(name);
-            retire(&mut manifest, name, dropped);
-        }
+        names.iter().for_each(|name| remove(&mut manifest, name));
         self.commit(&mut manifest)?;
         Ok(names)
     }
 
     /// The caller holds the store's lock.
-    fn commit(&self, manifest: &mut Manifest) -> Result<()> {
-        manifest.snapshot = Uuid::now_v7();
+    pub(crate) fn commit(&self, manifest: &mut Manifest) -> Result<()> {
+        self.commit_as(manifest, Uuid::now_v7())
+    }
+
+    pub(crate) fn commit_as(&self, manifest: &mut Manifest, snapshot: Uuid) -> Result<()> {
+        manifest.snapshot = snapshot;
         manifest.published_at = Utc::now();
+        self.remember(manifest)?;
         self.write_manifest(manifest)?;
         self.sweep(manifest, Retention::Usual)?;
         Ok(())
@@ -115,6 +122,11 @@ impl Store {
         }
         sync_directory(&links)
     }
+}
+
+pub(crate) fn remove(manifest: &mut Manifest, table: &TableName) {
+    let dropped = manifest.tables.remove(table);
+    retire(manifest, table, dropped);
 }
 
 fn retire(manifest: &mut Manifest, table: &TableName, entry: Option<TableEntry>) {

@@ -7,7 +7,7 @@ use refmap_schemas::{Manifest, TableName};
 
 use crate::lease::Pin;
 use crate::store::table_name;
-use crate::{Error, Result, Store, Table};
+use crate::{Error, Result, Store, Table, split_address};
 
 /// The tables that were current at one moment. They stay readable through later loads, drops and collections.
 #[derive(Clone)]
@@ -31,6 +31,12 @@ impl Snapshot {
             tables.insert(name.clone(), PinnedVersion { pin: Arc::new(pin), mapped: OnceLock::new() });
         }
         Ok(Self { store: store.clone(), manifest: Arc::new(manifest), tables: Arc::new(tables) })
+    }
+
+    /// The same tables, under the id of the snapshot that they were current in.
+    pub fn named(mut self, id: uuid::Uuid) -> Self {
+        Arc::make_mut(&mut self.manifest).snapshot = id;
+        self
     }
 
     pub fn store(&self) -> &Store {
@@ -60,8 +66,15 @@ impl Snapshot {
         narrowed
     }
 
-    /// Maps the table the first time that it is asked for.
-    pub fn table(&self, name: &str) -> Result<Arc<Table>> {
+    /// A table, or `TABLE.INDEX`. It is mapped the first time that it is asked for.
+    pub fn table(&self, address: &str) -> Result<Arc<Table>> {
+        match split_address(address) {
+            (name, None) => self.mapped(name),
+            (name, index) => Ok(Arc::new(self.mapped(name)?.through(index)?)),
+        }
+    }
+
+    fn mapped(&self, name: &str) -> Result<Arc<Table>> {
         let name = table_name(&self.manifest, name)?;
         let version = &self.tables[&name];
         if let Some(table) = version.mapped.get() {

@@ -1,10 +1,10 @@
 //! Describes a store.
 
 use refmap_schemas::status::{ArrayStatus, ColumnStatus, OldVersion, Status, TableStatus};
-use refmap_schemas::{RetiredVersion, TableEntry, TableName};
+use refmap_schemas::{DATA_FILE, IndexSpec, RetiredVersion, TableEntry, TableName};
 
 use crate::holders::Holders;
-use crate::table::DATA_FILE;
+
 use crate::{Error, Result, SharedArray, Store, describe_type};
 
 impl Store {
@@ -18,7 +18,8 @@ impl Store {
                 name: name.to_string(),
                 version: entry.version,
                 rows: entry.rows,
-                key: entry.key().to_vec(),
+                key: entry.index().map(IndexSpec::probe_names).unwrap_or_default(),
+                indexes: entry.indexes.iter().map(ToString::to_string).collect(),
                 columns: fields
                     .map(|field| ColumnStatus {
                         name: field.name().clone(),
@@ -27,7 +28,9 @@ impl Store {
                     .collect(),
                 data_bytes: entry.data.bytes,
                 index_bytes: entry.index_bytes(),
-                resident_bytes: opened.as_ref().map_or(0, |table| table.resident_bytes()),
+                resident_bytes: opened
+                    .as_ref()
+                    .map_or(0, |table| table.extents().map(|extent| extent.resident_bytes()).sum()),
                 loaded_at: entry.loaded_at,
                 path: self.version_path(entry.version).join(DATA_FILE).display().to_string(),
                 source: entry.origin.definition.source.clone(),
@@ -38,7 +41,7 @@ impl Store {
         let old = |RetiredVersion { table, entry, .. }: &RetiredVersion| OldVersion {
             table: table.to_string(),
             version: entry.version,
-            bytes: entry.data.bytes + entry.index_bytes(),
+            bytes: entry.bytes(),
             readers: readers(entry),
         };
         let array = |name: TableName| match self.array(name.as_str()).and_then(|array| array.status()) {
@@ -49,18 +52,15 @@ impl Store {
         Ok(Status {
             store: self.path().display().to_string(),
             snapshot: (!manifest.snapshot.is_nil()).then_some(manifest.snapshot),
+            used_bytes: self.used_bytes(),
+            quota_bytes: self.quota()?,
+            warning: self.file_system_warning().map(Into::into),
+            unfinished_jobs: self.holds().into_iter().map(|hold| hold.owner).collect(),
             tables: manifest.tables.iter().map(table).collect(),
             old_versions: manifest.retired.iter().map(old).collect(),
             arrays: self.array_names().into_iter().filter_map(array).collect::<Result<_>>()?,
             server: None,
         })
-    }
-
-    fn snapshot_with(&self, name: &TableName, entry: &TableEntry) -> Result<crate::Snapshot> {
-        crate::Snapshot::pin(
-            self,
-            refmap_schemas::Manifest { tables: [(name.clone(), entry.clone())].into(), ..Default::default() },
-        )
     }
 }
 

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fs_err::File;
-use refmap_schemas::{FORMAT_VERSION, Manifest, TableName, find_name};
+use refmap_schemas::{FORMAT_VERSION, Manifest, TableEntry, TableName, find_name};
 use uuid::Uuid;
 
-use crate::{Error, Lease, Result, Snapshot, Table};
+use crate::{Error, Lease, Result, Snapshot, Table, split_address};
 
 const DEFAULT_DIRECTORY: &str = ".refmap";
 pub(crate) const MANIFEST: &str = "manifest.json";
@@ -17,6 +17,9 @@ pub(crate) const VERSIONS: &str = "versions";
 pub(crate) const CURRENT: &str = "current";
 pub(crate) const SCRATCH: &str = "scratch";
 pub(crate) const ARRAYS: &str = "arrays";
+pub(crate) const SNAPSHOTS: &str = "snapshots";
+pub(crate) const HOLDS: &str = "holds";
+pub(crate) const INCOMING: &str = "incoming";
 pub(crate) const LOCKS: &str = "locks";
 
 /// A directory of tables. Nothing is created until something is written; until then it reads as empty.
@@ -80,11 +83,11 @@ impl Store {
     }
 
     /// Pins and maps the current version of one table.
-    pub fn table(&self, name: &str) -> Result<Arc<Table>> {
+    pub fn table(&self, address: &str) -> Result<Arc<Table>> {
         self.pin_latest(|mut manifest| {
-            let name = table_name(&manifest, name)?;
+            let name = table_name(&manifest, split_address(address).0)?;
             manifest.tables.retain(|other, _| *other == name);
-            Snapshot::pin(self, manifest)?.table(name.as_str())
+            Snapshot::pin(self, manifest)?.table(address)
         })
     }
 
@@ -92,12 +95,33 @@ impl Store {
     pub fn snapshot_of(&self, versions: impl IntoIterator<Item = (TableName, Uuid)>) -> Result<Snapshot> {
         let mut manifest = self.manifest()?;
         let find = |(name, version): (TableName, Uuid)| {
-            let mut entries = manifest.tables.values().chain(manifest.retired.iter().map(|retired| &retired.entry));
-            let entry = entries.find(|entry| entry.version == version).ok_or_else(|| Error::Collected(name.clone()))?;
+            let entry = manifest
+                .entries()
+                .find(|entry| entry.version == version)
+                .ok_or_else(|| Error::Collected(name.clone()))?;
             Ok((name, entry.clone()))
         };
         manifest.tables = versions.into_iter().map(find).collect::<Result<_>>()?;
         Snapshot::pin(self, manifest)
+    }
+
+    pub(crate) fn snapshot_with(&self, name: &TableName, entry: &TableEntry) -> Result<Snapshot> {
+        Snapshot::pin(self, Manifest { tables: [(name.clone(), entry.clone())].into(), ..Manifest::default() })
+    }
+
+    /// Why the store's file system suits it badly, if it does.
+    pub fn file_system_warning(&self) -> Option<&'static str> {
+        let kind = rustix::fs::statfs(&self.root).ok().filter(|_| cfg!(target_os = "linux"))?.f_type;
+        // The magic numbers of tmpfs and ramfs, and of NFS, SMB, CIFS, Ceph, Lustre and 9P.
+        match kind as u32 {
+            0x0102_1994 | 0x8584_58F6 => {
+                Some("the store is in memory (tmpfs), so its tables can never be paged out, and a restart loses them")
+            }
+            0x6969 | 0xFE53_4D42 | 0xFF53_4D42 | 0x00C3_6400 | 0x0BD0_0BD0 | 0x0102_1997 => Some(
+                "the store is on a network disk, where cold reads are slow and locks may not hold; give each machine its own",
+            ),
+            _ => None,
+        }
     }
 
     /// A version can be collected between reading the manifest and pinning it, but only if a newer one exists.
@@ -171,7 +195,7 @@ impl Store {
             }
             _ => {}
         }
-        for folder in [LOCKS, SCRATCH, ARRAYS, CURRENT, VERSIONS] {
+        for folder in [LOCKS, SCRATCH, ARRAYS, SNAPSHOTS, HOLDS, CURRENT, VERSIONS] {
             fs_err::create_dir_all(self.root.join(folder))?;
         }
         Ok(())
@@ -180,6 +204,9 @@ impl Store {
 
 /// An exclusive lock. Unlike a pin it is unlocked on drop, so that a child forked meanwhile does not keep it.
 pub(crate) struct Lock(File);
+
+/// A right that one holder has at a time, until this is dropped.
+pub struct Exclusive(#[expect(dead_code, reason = "it is held, not read")] pub(crate) Lock);
 
 impl Drop for Lock {
     fn drop(&mut self) {

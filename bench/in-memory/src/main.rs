@@ -22,7 +22,7 @@ fn main() -> Result<()> {
     };
     let runs: usize = runs.parse()?;
     let enricher = Enricher::new(Pipeline::open(pipeline, &[])?, Store::open(store)?.snapshot()?);
-    let batches = read_all(events)?;
+    let batches = read_all(enricher.snapshot().store(), events)?;
     let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
     let streamed = median((0..runs).map(|_| time(&enricher, &batches, false)))?;
     let kept = median((0..runs).map(|_| time(&enricher, &batches, true)))?;
@@ -43,8 +43,8 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn read_all(events: &str) -> Result<Vec<RecordBatch>> {
-    let source = Source::open(find_files(&[events], None)?, &Default::default(), Hints::default(), 1)?;
+fn read_all(store: &Store, events: &str) -> Result<Vec<RecordBatch>> {
+    let source = Source::open(find_files(store, &[events], None)?, &Default::default(), Hints::default(), 1)?;
     let columns: Vec<usize> = (0..source.schema().fields().len()).collect();
     let mut batches = Vec::new();
     for piece in source.pieces() {

@@ -12,7 +12,8 @@ use arrow_flight::decode::FlightDataDecoder;
 use arrow_flight::error::FlightError;
 use arrow_flight::{FlightData, SchemaAsIpc};
 use futures::{Stream, TryStreamExt};
-use refmap_schemas::wire::ABORT;
+use refmap_schemas::wire::{ABORT, ErrorKind};
+use refmap_store::{plain_type, used_bytes};
 use tonic::Status;
 
 use super::{Error, Result};
@@ -37,11 +38,7 @@ pub fn wire_schema(schema: &Schema) -> SchemaRef {
 fn plain_field(field: &FieldRef) -> FieldRef {
     use DataType::*;
     let retyped = |data_type: &DataType| Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
-    retyped(&match field.data_type() {
-        Dictionary(_, values) => return plain_field(&retyped(values)),
-        RunEndEncoded(_, values) => return plain_field(&retyped(values.data_type())),
-        Utf8View | LargeUtf8 => Utf8,
-        BinaryView | LargeBinary => Binary,
+    retyped(&match &plain_type(field.data_type()) {
         List(item) | ListView(item) => List(plain_field(item)),
         LargeList(item) | LargeListView(item) => LargeList(plain_field(item)),
         FixedSizeList(item, size) => FixedSizeList(plain_field(item), *size),
@@ -80,30 +77,18 @@ pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Fli
     Ok(messages)
 }
 
-/// The bytes that a batch's own rows take.
-pub fn used_bytes(batch: &RecordBatch) -> usize {
-    fn of_array(array: &ArrayRef) -> usize {
-        use arrow::array::AsArray;
-        let of_items =
-            |items: &ArrayRef, first: usize, last: usize| 8 * array.len() + of_array(&items.slice(first, last - first));
-        // Arrow's own figure counts all the items of a sliced list.
-        if let Some(list) = array.as_list_opt::<i32>() {
-            of_items(list.values(), list.offsets()[0] as usize, list.offsets()[array.len()] as usize)
-        } else if let Some(list) = array.as_list_opt::<i64>() {
-            of_items(list.values(), list.offsets()[0] as usize, list.offsets()[array.len()] as usize)
-        } else if let Some(map) = array.as_map_opt() {
-            of_items(
-                &(Arc::new(map.entries().clone()) as _),
-                map.offsets()[0] as usize,
-                map.offsets()[array.len()] as usize,
-            )
-        } else if let Some(fields) = array.as_struct_opt() {
-            fields.columns().iter().map(of_array).sum()
-        } else {
-            array.to_data().get_slice_memory_size().unwrap_or(0)
-        }
-    }
-    batch.columns().iter().map(of_array).sum()
+/// What a compressed message says that it will grow to. Each buffer begins with its own figure.
+fn unpacked_bytes(message: &FlightData) -> Option<u64> {
+    let header = arrow::ipc::root_as_message(&message.data_header).ok()?;
+    let batch = header.header_as_record_batch().or_else(|| header.header_as_dictionary_batch()?.data())?;
+    let figure = |buffer: &arrow::ipc::Buffer| {
+        let bytes = message.data_body.get(usize::try_from(buffer.offset()).ok()?..).filter(|_| buffer.length() > 0)?;
+        u64::try_from(i64::from_le_bytes(*bytes.first_chunk()?)).ok()
+    };
+    batch
+        .compression()
+        .and(batch.buffers())
+        .map(|buffers| buffers.iter().filter_map(figure).fold(0, u64::saturating_add))
 }
 
 /// Decodes and validates messages. Those that hold no Arrow data are passed over.
@@ -111,6 +96,11 @@ pub fn decode(messages: impl Stream<Item = Result<FlightData, Status>> + Send + 
     let checked = messages.try_filter_map(|message| {
         std::future::ready(match &message.app_metadata[..] {
             ABORT => Err(Error::invalid("the client called off its upload").into()),
+            _ if unpacked_bytes(&message).is_some_and(|bytes| bytes > MAX_MESSAGE_BYTES as u64) => Err(Error::new(
+                ErrorKind::Limit,
+                "a message is over 256 MiB once it is decompressed\nhint: send smaller batches",
+            )
+            .into()),
             _ => Ok((!message.data_header.is_empty()).then_some(message)),
         })
     });

@@ -18,6 +18,8 @@ use super::{Error, Result};
 
 const DEFAULT_PORT: u16 = 8815;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Default)]
@@ -40,6 +42,19 @@ pub fn is_loopback(host: &str) -> bool {
 
 #[derive(Clone)]
 pub(super) struct Bearer(Option<AsciiMetadataValue>);
+
+impl Bearer {
+    fn find(uri: &Uri, options: Options) -> Result<Self> {
+        let credentials = uri.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
+        let password = credentials.and_then(|(user, _)| user.rsplit(':').next()).map(str::to_owned);
+        let is_local = uri.host().is_some_and(is_loopback);
+        let stored = || options.store.or_else(|| Store::locate(None).ok()).filter(|_| is_local)?.token().ok()?;
+        let given =
+            options.token.or(password).or_else(|| variable("REFMAP_WRITE_TOKEN")).or_else(|| variable("REFMAP_TOKEN"));
+        let header = given.or_else(stored).map(|token| format!("Bearer {token}").parse()).transpose();
+        Ok(Self(header.map_err(|_| Error::invalid("a token is printable ASCII"))?))
+    }
+}
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
@@ -81,35 +96,19 @@ impl Connection {
         let mut endpoint = Endpoint::from_shared(format!("{}://{address}", if is_tls { "https" } else { "http" }))
             .map_err(|_| malformed())?
             .connect_timeout(CONNECT_TIMEOUT)
+            // A link that is cut says nothing, so it is asked.
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(FRAME_BYTES);
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         if is_tls {
-            let read =
-                |path| std::fs::read(&path).map_err(|error| Error::invalid(format!("cannot read {path}: {error}")));
-            let tls = match options.tls_ca.map(Ok).or_else(|| variable("REFMAP_TLS_CA").map(read)).transpose()? {
-                Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
-                None => ClientTlsConfig::new().with_native_roots(),
-            };
-            endpoint = endpoint.tls_config(tls).map_err(Error::invalid)?;
+            endpoint = endpoint.tls_config(trust(options.tls_ca.clone())?).map_err(Error::invalid)?;
         }
 
-        let credentials = uri.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
-        let password = credentials.and_then(|(user, _)| user.rsplit(':').next()).map(str::to_owned);
-
-        let stored =
-            || options.store.or_else(|| Store::locate(None).ok()).filter(|_| is_loopback(host))?.token().ok()?;
-        let token = options
-            .token
-            .or(password)
-            .or_else(|| variable("REFMAP_WRITE_TOKEN"))
-            .or_else(|| variable("REFMAP_TOKEN"))
-            .or_else(stored);
-        let header = token.map(|token| format!("Bearer {token}").parse()).transpose();
-        let bearer = Bearer(header.map_err(|_| Error::invalid("a token is printable ASCII"))?);
+        let (is_interrupted, bearer) = (options.is_interrupted, Bearer::find(&uri, options)?);
         let url = format!("{}://{address}", if is_tls { "grpc+tls" } else { "grpc" });
-        Ok(Self { url, endpoint, bearer, is_interrupted: options.is_interrupted, session: Mutex::default() })
+        Ok(Self { url, endpoint, bearer, is_interrupted, session: Mutex::default() })
     }
 
     fn session(&self) -> Result<Arc<Session>> {
@@ -159,4 +158,16 @@ impl Drop for Connection {
         let session = self.session.get_mut().unwrap_or_else(PoisonError::into_inner).take();
         std::mem::forget(session.filter(|session| session.process != std::process::id()));
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn trust(authority: Option<Vec<u8>>) -> Result<ClientTlsConfig> {
+    let read = |path| std::fs::read(&path).map_err(|error| Error::invalid(format!("cannot read {path}: {error}")));
+    Ok(match authority.map(Ok).or_else(|| variable("REFMAP_TLS_CA").map(read)).transpose()? {
+        Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+        None => ClientTlsConfig::new().with_native_roots(),
+    })
 }

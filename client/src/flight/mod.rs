@@ -27,6 +27,7 @@ use futures::channel::mpsc::channel;
 use futures::{SinkExt, TryStreamExt};
 use prost::Message;
 use refmap_schemas::Params;
+use refmap_schemas::offer::FileTarget;
 use refmap_schemas::status::Status;
 use refmap_schemas::wire::{ABORT, Statement, TableInfo};
 pub use refmap_schemas::wire::{ArrayTarget, ErrorKind, PipelineTarget, TableTarget, Target};
@@ -92,6 +93,17 @@ impl Remote {
     pub fn read(&self, target: &Target) -> Result<Vec<RecordBatch>> {
         self.0
             .call(async |mut service| receive(service.do_get(Ticket::new(target.to_json())).await?.into_inner()).await)
+    }
+
+    /// Hands over the bytes of a file that the `offer` action named, as they arrive.
+    pub fn fetch(&self, file: &FileTarget, consume: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.0.call(async |mut service| {
+            let mut messages = service.do_get(Ticket::new(Target::File(file.clone()).to_json())).await?.into_inner();
+            while let Some(message) = messages.message().await? {
+                consume(&message.data_body)?;
+            }
+            Ok(())
+        })
     }
 
     /// A row for each key, in order. `keys` are one or more batches with a column for each part of the key.

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt64Array};
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
+use refmap_schemas::report::StageReport;
 use refmap_store::Snapshot;
 
-use crate::events::Events;
+use crate::events::{Events, Message, Run};
 use crate::output::{Encoding, Sink};
 use crate::pipeline::Plan;
 use crate::program::Counts;
 use crate::sql::with_number;
-use crate::{Output, Pipeline, Program, Progress, Result, Silent, StageReport};
+use crate::{Budget, Output, Pipeline, Program, Progress, Result, Silent};
 
 /// A program, and the columns that it reads.
 type CachedPlan = (Arc<Program>, Vec<usize>);
@@ -22,7 +23,7 @@ const MAX_CACHED_PLANS: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct EnrichOptions<'a> {
-    pub threads: usize,
+    pub budget: Budget,
     /// Adds a last column, [`crate::ROW_NUMBER`], with each row's position in the input, if the pipeline is row by row.
     pub numbers_rows: bool,
     pub progress: &'a dyn Progress,
@@ -30,7 +31,7 @@ pub struct EnrichOptions<'a> {
 
 impl Default for EnrichOptions<'_> {
     fn default() -> Self {
-        Self { threads: crate::default_threads(), numbers_rows: false, progress: &Silent }
+        Self { budget: Budget::default(), numbers_rows: false, progress: &Silent }
     }
 }
 
@@ -54,7 +55,7 @@ impl Enricher {
         &self.snapshot
     }
 
-    /// Returns what each stage counted.
+    /// Returns what each stage counted, which [`crate::check_match_rates`] judges. Rejected rows are only counted.
     pub fn enrich(
         &self,
         schema: &SchemaRef,
@@ -62,15 +63,15 @@ impl Enricher {
         options: EnrichOptions<'_>,
         output: Output<'_>,
     ) -> Result<Vec<StageReport>> {
-        let EnrichOptions { threads, numbers_rows, progress } = options;
+        let EnrichOptions { budget, numbers_rows, progress } = options;
         let mut events = Events::Memory { schema: schema.clone(), batches: batches.into() };
-        let (mut program, mut columns) = match self.plan(&events, threads)? {
+        let (mut program, mut columns) = match self.plan(&events, budget)? {
             Plan::Program { program, columns } => (program, columns),
             Plan::Query(query) if numbers_rows && query.is_row_by_row() => {
                 output.write_all(&with_number(query.schema()), query.numbered_batches(progress)?)?;
-                return Ok(query.stages());
+                return Ok(query.stages(None));
             }
-            Plan::Query(query) => return query.write(output, progress).map(|()| query.stages()),
+            Plan::Query(query) => return query.write(output, progress).map(|()| query.stages(None)),
         };
         if numbers_rows {
             let numbered = with_number(schema);
@@ -80,24 +81,29 @@ impl Enricher {
         }
         let encoding = Encoding::new(output.format(), program.schema())?;
         let (mut sink, mut totals) = (Sink::new(output, &encoding)?, Counts::default());
-        events.run(&columns, &program, &encoding, threads, &mut |_, chunk| sink.append(chunk), &mut |counts| {
-            totals.add(counts);
-            progress.advance(0, counts.rows_in)
+        let run = Run { columns: &columns, program: &program, encoding: &encoding, threads: budget.threads() };
+        events.run(&run, &mut |_, message| match message {
+            Message::Chunk(chunk) => sink.append(chunk),
+            Message::Done(counts) => {
+                totals.add(&counts);
+                progress.advance(0, counts.rows_in)
+            }
+            Message::Failed(error) => Err(error),
         })?;
-        sink.finish().map(|()| program.report(&totals))
+        sink.finish().map(|()| program.report(&totals, None))
     }
 
     /// Whether enriching events in parts gives the same rows as enriching them all at once.
     pub fn is_row_by_row(&self, schema: &SchemaRef) -> Result<bool> {
-        let plan = self.plan(&Events::Memory { schema: schema.clone(), batches: Arc::new([]) }, 1)?;
-        Ok(!matches!(plan, Plan::Query(query) if !query.is_row_by_row()))
+        let plan = self.plan(&Events::Memory { schema: schema.clone(), batches: Arc::new([]) }, Budget::default())?;
+        Ok(plan.is_row_by_row())
     }
 
-    fn plan(&self, events: &Events, threads: usize) -> Result<Plan> {
+    fn plan(&self, events: &Events, budget: Budget) -> Result<Plan> {
         if let Some((program, columns)) = self.plans.lock().get(events.schema()).cloned() {
             return Ok(Plan::Program { program, columns });
         }
-        let (plan, _) = self.pipeline.plan(&self.snapshot, events, threads)?;
+        let (plan, _) = self.pipeline.plan(&self.snapshot, events, budget)?;
         if let Plan::Program { program, columns } = &plan {
             self.remember(events.schema(), program, columns);
         }

@@ -1,11 +1,11 @@
 use std::io;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
 use parquet::errors::ParquetError;
-use refmap_ingest::Place;
+
 use refmap_schemas::wire::ErrorKind;
 use refmap_schemas::{NameError, SpecError, TableName};
 
@@ -40,22 +40,21 @@ pub enum Error {
     /// A failure on one event. The row counts from zero within the batch.
     #[error("row {}: {source}", row + 1)]
     Row { row: usize, source: Box<Error> },
-    #[error(
-        "the key is not unique: {key} is at {first} and, with other values, at {second}\n\
-         hint: remove one, add a column to `key`, or set `duplicates` to \"first\" or \"last\""
-    )]
-    DuplicateKey { key: String, first: Place, second: Place },
+    /// Data that cannot be a table as it is defined.
+    #[error("{0}")]
+    Refused(String),
+    /// Misses that a stage does not allow.
+    #[error("{0}")]
+    Unmatched(String),
     #[error(
         "table `{table}` is defined differently by {existing} and by {new}\n\
          hint: rename one of them, or pass --replace to overwrite the first"
     )]
     Redefined { table: TableName, existing: String, new: String },
-    #[error(
-        "table `{table}` has {rows} row(s), and its source now has none\nhint: if that is right, load it with --force"
-    )]
-    WouldEmpty { table: TableName, rows: u64 },
-    #[error("cannot write to {}: {problem}", folder.display())]
-    OutputFolder { folder: PathBuf, problem: String },
+    #[error("{0}, so nothing was changed\nhint: if that is right, load it with --force (in Python, force=True)")]
+    Suspect(String),
+    #[error("cannot write to {folder}: {problem}")]
+    OutputFolder { folder: String, problem: String },
     #[error("the function `{name}` failed: {cause}")]
     Function { name: String, cause: Box<dyn std::error::Error + Send + Sync> },
     #[error("the work was interrupted")]
@@ -76,12 +75,19 @@ impl Error {
             Self::Name(NameError::InvalidTableName(_)) => ErrorKind::Invalid,
             Self::Name(_) | Self::Ingest(Ingest::NoFiles { .. } | Ingest::UnknownColumn { .. }) => ErrorKind::NotFound,
             Self::Io(_) | Self::Ingest(Ingest::Io(_) | Ingest::Panic(_)) => ErrorKind::Internal,
-            Self::Ingest(_) | Self::DuplicateKey { .. } | Self::Arrow(_) | Self::Parquet(_) => ErrorKind::Data,
+            Self::Ingest(_) | Self::Refused(_) | Self::Unmatched(_) | Self::Arrow(_) | Self::Parquet(_) => {
+                ErrorKind::Data
+            }
             Self::Sql(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => ErrorKind::Limit,
             Self::Spec(_) | Self::Sql(_) | Self::Invalid(_) | Self::Function { .. } => ErrorKind::Pipeline,
-            Self::Redefined { .. } | Self::WouldEmpty { .. } | Self::OutputFolder { .. } => ErrorKind::Conflict,
+            Self::Redefined { .. } | Self::Suspect(_) | Self::OutputFolder { .. } => ErrorKind::Conflict,
             Self::Interrupted => ErrorKind::Interrupted,
         }
+    }
+
+    /// Whether the data or the pipeline is at fault, and not the moment.
+    pub(crate) fn is_lasting(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Data | ErrorKind::Pipeline | ErrorKind::KeyType)
     }
 
     /// The error beneath any context.
@@ -102,7 +108,9 @@ fn sql_message(error: &DataFusionError) -> String {
         }
         DataFusionError::ArrowError(error, _) => error.to_string(),
         DataFusionError::NotImplemented(message) => format!("this SQL is not supported: {message}"),
-        DataFusionError::ResourcesExhausted(_) => "the query needs more memory than it may use".into(),
+        DataFusionError::ResourcesExhausted(_) => {
+            "the query needs more memory than it may use\nhint: raise --memory or, on a server, --query-memory".into()
+        }
         other => other.message().into_owned(),
     }
 }

@@ -18,15 +18,8 @@ pub(crate) fn with_widening<T>(
         Err(error) if sampled.is_sampled() => error,
         outcome => return outcome,
     };
-    let is_disproved = matches!(error.root(), Error::Ingest(IngestError::GuessTooNarrow { .. }));
-    let may_be_cured = match error.root() {
-        Error::Name(_) | Error::Store(refmap_store::Error::Name(_)) => sampled.may_gain_columns(),
-        Error::Store(error) => {
-            matches!(error, refmap_store::Error::ProbeType { .. } | refmap_store::Error::UnusableKey { .. })
-        }
-        other => is_disproved || matches!(other, Error::Sql(_) | Error::Arrow(_) | Error::Invalid(_)),
-    };
-    if !may_be_cured {
+    let is_disproved = matches!(error.root(), Error::Ingest(_));
+    if !error.may_be_cured_by_survey(&sampled) {
         return Err(error);
     }
     let surveyed = survey(&sampled, threads, progress)?;
@@ -34,6 +27,25 @@ pub(crate) fn with_widening<T>(
         return Err(error);
     }
     attempt(&Arc::new(surveyed))
+}
+
+impl Error {
+    /// Whether the types that all the rows give might avoid it, where those of a sample did not.
+    pub(crate) fn may_be_cured_by_survey(&self, sampled: &Source) -> bool {
+        use refmap_store::Error as Store;
+        match self.root() {
+            Self::Name(_) | Self::Store(Store::Name(_)) => sampled.may_gain_columns(),
+            Self::Store(error) => matches!(error, Store::ProbeType { .. } | Store::UnusableKey { .. }),
+            // A declared type may be spelled in a way that the sample did not show.
+            Self::Ingest(error) => {
+                matches!(
+                    error,
+                    IngestError::GuessTooNarrow { .. } | IngestError::Ambiguous { .. } | IngestError::Misfit { .. }
+                )
+            }
+            other => matches!(other, Self::Sql(_) | Self::Arrow(_) | Self::Invalid(_)),
+        }
+    }
 }
 
 /// The source with the types that all of its rows give.

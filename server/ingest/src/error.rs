@@ -44,6 +44,15 @@ pub enum Error {
     TypeConflict { column: String, first: String, first_file: Arc<str>, second: String, second_file: Arc<str> },
     #[error("{file} has no column `{column}`, which other files have\nhint: add it there, or leave that file out")]
     MissingColumn { file: Arc<str>, column: String },
+    #[error(
+        "{file}: column `{column}` has {value:?}, which can be read in two ways, and nothing shows which\nhint: {hint}"
+    )]
+    Ambiguous { file: Arc<str>, column: String, value: String, hint: &'static str },
+    #[error("{source}\nhint: that is more than the {limit} bad row(s) that `max_bad_rows` allows")]
+    TooManyBadRows { limit: usize, source: Box<Error> },
+    /// The failure of a file that was passed over, so that others could be read.
+    #[error(transparent)]
+    Earlier(Arc<Error>),
     #[error("in `{setting}`: {error}")]
     UnknownColumn { setting: &'static str, error: NameError },
     #[error("{0}")]
@@ -52,6 +61,23 @@ pub enum Error {
     Stopped,
     #[error("internal error: {0}\nhint: this is a fault in refmap; please report it")]
     Panic(String),
+}
+
+impl Error {
+    /// Whether one file is to blame, so that other files may still be read.
+    pub fn is_fault_of_file(&self) -> bool {
+        use Error::*;
+        matches!(
+            self,
+            Unreadable { .. }
+                | Changed(_)
+                | Malformed { .. }
+                | Misfit { .. }
+                | MissingColumn { .. }
+                | TooManyBadRows { .. }
+                | Earlier(_)
+        )
+    }
 }
 
 /// Shortens a value for a message.

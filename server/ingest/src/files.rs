@@ -1,7 +1,7 @@
 //! Paths, folders and globs to a list of files, each stamped so that a change is noticed.
 
 use std::collections::HashSet;
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,21 +9,32 @@ use std::sync::Arc;
 
 use refmap_schemas::nearest_name;
 
+use refmap_store::{Lease, Store};
+
+use crate::objects::{Object, find_objects, is_url};
 use crate::{Error, Result};
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct SourceFile {
+    /// A path, or a URL that may hold a secret.
     pub path: PathBuf,
     /// How messages name the file.
     pub name: Arc<str>,
     pub bytes: u64,
     /// Changes whenever the contents do. It includes the ctime, which no program can set back.
     pub stamp: String,
-    /// True for the copy of a stream, which cannot be read again later.
-    pub is_temporary: bool,
+    pub(crate) origin: Origin,
 }
 
-fn stamp(metadata: &Metadata) -> String {
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Local,
+    /// The copy of a stream, which lasts as long as this.
+    Spooled(#[expect(dead_code, reason = "it is held, not read")] Arc<Lease>),
+    Remote(Arc<Object>),
+}
+
+pub(crate) fn stamp(metadata: &Metadata) -> String {
     let times = [metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec()];
     format!("{} {} {times:?}", metadata.ino(), metadata.len())
 }
@@ -32,23 +43,22 @@ impl SourceFile {
     fn new(path: PathBuf, metadata: &Metadata) -> Self {
         let shown = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(&path);
         let name = shown.display().to_string().into();
-        Self { path, name, bytes: metadata.len(), stamp: stamp(metadata), is_temporary: false }
+        Self { path, name, bytes: metadata.len(), stamp: stamp(metadata), origin: Origin::Local }
     }
 
-    /// The path, with its folder spelled one way however it was reached.
-    pub fn location(&self) -> PathBuf {
+    /// Whether this is the copy of a stream, which cannot be read again later.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self.origin, Origin::Spooled(_))
+    }
+
+    /// The path, with its folder spelled one way however it was reached. It holds no secret.
+    pub fn location(&self) -> String {
+        if !matches!(self.origin, Origin::Local) {
+            return self.name.to_string();
+        }
         let path = std::path::absolute(&self.path).unwrap_or(self.path.clone());
-        path.parent().and_then(|folder| Some(folder.canonicalize().ok()?.join(path.file_name()?))).unwrap_or(path)
-    }
-
-    pub(crate) fn open(&self) -> Result<File> {
-        let file = File::open(&self.path).map_err(|error| self.unreadable(error))?;
-        self.check_unchanged(&file)?;
-        Ok(file)
-    }
-
-    pub(crate) fn check_unchanged(&self, file: &File) -> Result<()> {
-        if stamp(&file.metadata()?) == self.stamp { Ok(()) } else { Err(Error::Changed(self.name.clone())) }
+        let canonical = path.parent().and_then(|folder| Some(folder.canonicalize().ok()?.join(path.file_name()?)));
+        canonical.unwrap_or(path).display().to_string()
     }
 
     pub(crate) fn unreadable(&self, problem: impl ToString) -> Error {
@@ -56,10 +66,17 @@ impl SourceFile {
     }
 }
 
-/// The files that these paths, folders and globs name: in the order given, sorted within each, and each once.
+/// The files that these paths, folders, globs and URLs name: in the order given, sorted within each, and each once.
 ///
 /// Folders and globs pass over names that begin with `.` or `_`, and over everything in `excluded`.
-pub fn find_files(patterns: &[impl AsRef<Path>], excluded: Option<&Path>) -> Result<Vec<SourceFile>> {
+/// A lone `-` is standard input.
+pub fn find_files(store: &Store, patterns: &[impl AsRef<Path>], excluded: Option<&Path>) -> Result<Vec<SourceFile>> {
+    match patterns {
+        [] => return Err(Error::Setting("no input was named".into())),
+        [only] if only.as_ref().as_os_str() == "-" => return Ok(vec![spool_stdin(store)?]),
+        _ => {}
+    }
+    let excluded_url = excluded.and_then(Path::to_str).map(|url| format!("{}/", url.trim_end_matches('/')));
     let excluded = excluded.and_then(|folder| folder.canonicalize().ok());
     let is_excluded = |path: &Path| {
         excluded.as_ref().is_some_and(|folder| path.canonicalize().is_ok_and(|path| path.starts_with(folder)))
@@ -67,7 +84,10 @@ pub fn find_files(patterns: &[impl AsRef<Path>], excluded: Option<&Path>) -> Res
     let mut files = Vec::new();
     for pattern in patterns.iter().map(AsRef::as_ref) {
         let before = files.len();
-        if pattern.exists() {
+        if let Some(url) = pattern.to_str().filter(|pattern| is_url(pattern)) {
+            let is_output = |file: &SourceFile| excluded_url.as_ref().is_some_and(|url| file.name.starts_with(url));
+            files.extend(find_objects(store, url)?.into_iter().filter(|file| !is_output(file)));
+        } else if pattern.exists() {
             add_path(pattern.into(), &is_excluded, &mut files)?;
         } else if let Ok(matches) = glob::glob(&pattern.to_string_lossy()) {
             // Side files that the pattern itself names are wanted.
@@ -86,7 +106,10 @@ pub fn find_files(patterns: &[impl AsRef<Path>], excluded: Option<&Path>) -> Res
             )));
         }
         if files.len() == before {
-            return Err(Error::NoFiles { pattern: pattern.display().to_string(), near: nearest_file(pattern) });
+            return Err(Error::NoFiles {
+                pattern: crate::without_secrets(&pattern.to_string_lossy()),
+                near: nearest_file(pattern),
+            });
         }
     }
     let mut seen = HashSet::new();
@@ -94,7 +117,7 @@ pub fn find_files(patterns: &[impl AsRef<Path>], excluded: Option<&Path>) -> Res
     Ok(files)
 }
 
-fn side_components(path: &Path) -> usize {
+pub(crate) fn side_components(path: &Path) -> usize {
     path.iter().filter(|component| is_side_file(Path::new(component))).count()
 }
 
@@ -126,17 +149,19 @@ fn nearest_file(path: &Path) -> Option<String> {
     Some(folder.join(near).display().to_string())
 }
 
-/// Copies standard input into `folder`, so that it can be read in parallel, and again if a guess fails.
-pub fn spool_stdin(folder: &Path) -> Result<SourceFile> {
-    let path = folder.join("stdin");
+/// Copies standard input into the store, so that it can be read in parallel, and again if a guess fails.
+fn spool_stdin(store: &Store) -> Result<SourceFile> {
+    let scratch = store.scratch().map_err(io::Error::other)?;
+    let path = scratch.path().join("stdin");
     let mut file = fs_err::File::create_new(&path)?;
     io::copy(&mut io::stdin().lock(), &mut file)?;
-    Ok(SourceFile { name: "standard input".into(), is_temporary: true, ..SourceFile::new(path, &file.metadata()?) })
+    let (name, origin) = ("standard input".into(), Origin::Spooled(Arc::new(scratch)));
+    Ok(SourceFile { name, origin, ..SourceFile::new(path, &file.metadata()?) })
 }
 
 /// A path or glob relative to `folder`, made absolute. The folder's own name is never taken for a glob.
 pub fn anchor(folder: &Path, pattern: &str) -> String {
-    if pattern == "-" {
+    if pattern == "-" || is_url(pattern) {
         return pattern.into();
     }
     let joined = |folder: &Path| folder.join(pattern).components().collect::<PathBuf>().display().to_string();

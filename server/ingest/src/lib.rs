@@ -9,7 +9,10 @@
 mod error;
 mod files;
 mod format;
+mod objects;
+mod opened;
 mod parallel;
+mod partitions;
 mod piece;
 mod schema;
 mod source;
@@ -17,12 +20,13 @@ mod text;
 mod typed;
 
 pub use error::{Error, Place, Result};
-pub use files::{SourceFile, anchor, find_files, spool_stdin};
+pub use files::{SourceFile, anchor, find_files};
+pub use objects::{Bucket, is_url, without_secrets};
 pub use parallel::{catch_panic, in_order, map_in_parallel};
-pub use piece::Piece;
+pub use piece::{BadRow, Piece};
 pub use schema::Hints;
 pub use source::Source;
-pub use typed::{conform, plain_type};
+pub use typed::{common_type, conform, conform_column};
 
 /// The rows of a batch: enough to repay each call, and few enough for a batch's columns to stay in cache.
 pub const BATCH_ROWS: usize = 8192;

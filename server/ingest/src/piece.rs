@@ -1,15 +1,26 @@
 //! A part of one file that any thread can decode.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 
 use crate::format::Format;
 use crate::source::{BLOCK_BYTES, Contents, Input};
-use crate::text::{Block, TextFile, Wanted};
+use crate::text::{Block, Cell, Failure, TextFile, Wanted, build_column, misfit};
 use crate::typed::{PIECE_ROWS, ParquetFile, RowRange, conform_column, ipc_batches};
 use crate::{BATCH_ROWS, Error, Place, Result, Source};
+
+/// A malformed row that was set aside.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct BadRow {
+    #[serde(rename = "_reason")]
+    pub problem: String,
+    #[serde(rename = "_text")]
+    pub text: String,
+}
 
 pub struct Piece<'a> {
     source: &'a Source,
@@ -55,10 +66,16 @@ impl<'a> Piece<'a> {
         present.sort_unstable();
         let slots: Vec<Option<usize>> =
             columns.iter().map(|&column| present.iter().position(|&(_, c)| c == column)).collect();
+        let (present, folders) =
+            present.split_at(present.partition_point(|&(at, _)| self.input().partition(at).is_none()));
         let positions: Vec<usize> = present.iter().map(|&(position, _)| position).collect();
+        let constants =
+            folders.iter().map(|&(position, column)| self.partition(position, column)).collect::<Result<Vec<_>>>()?;
 
         let mut rows_before = 0;
-        let mut deliver = |arrays: &[ArrayRef], rows: usize| {
+        let mut deliver = |own: &[ArrayRef], rows: usize| {
+            let repeat = |value: &ArrayRef| take(value, &UInt32Array::from(vec![0; rows]), None).expect("it has a row");
+            let arrays: Vec<ArrayRef> = own.iter().cloned().chain(constants.iter().map(repeat)).collect();
             let batch =
                 self.assemble(&schema, slots.iter().map(|slot| slot.map(|slot| &arrays[slot])), rows, rows_before)?;
             rows_before += rows;
@@ -73,10 +90,20 @@ impl<'a> Piece<'a> {
                 };
                 let wanted: Vec<Wanted<'_>> = present.iter().map(want).collect();
                 let mut parser = text.parser(block, &self.source.settings)?;
-                while let starts = parser.advance()?
+                let mut pass_over = |span, error| self.set_aside(block, span, error);
+                while let mut starts = parser.advance(&mut pass_over)?
                     && !starts.is_empty()
                 {
-                    deliver(&parser.build(text, &wanted, &starts)?, starts.len())?;
+                    let arrays = loop {
+                        match parser.build(text, &wanted, &starts) {
+                            Ok(arrays) => break arrays,
+                            Err(Failure { error, row: Some(row) }) => {
+                                pass_over(starts.remove(row)..parser.discard(row), error)?
+                            }
+                            Err(Failure { error, .. }) => return Err(error.into()),
+                        }
+                    };
+                    deliver(&arrays, starts.len())?;
                 }
                 self.source.empty_rows.fetch_add(parser.empty_rows(), std::sync::atomic::Ordering::Relaxed);
             }
@@ -98,6 +125,29 @@ impl<'a> Piece<'a> {
         Ok(())
     }
 
+    /// The one value that a folder gives this column.
+    fn partition(&self, position: usize, column: usize) -> Result<ArrayRef> {
+        let (input, column) = (self.input(), &self.source.binding.columns[column]);
+        let cell = Cell::of_partition(input.partition(position).expect("a folder gives this column"));
+        build_column(&[cell], &column.reading, self.source.settings.date_format.as_deref()).map_err(|_| {
+            let place = Place::Row(input.file.name.clone(), 1);
+            misfit(place, column.field.name(), cell.text().unwrap_or_default(), column.field.data_type())
+        })
+    }
+
+    fn set_aside(&self, block: &Block, span: Range<usize>, error: Error) -> Result<()> {
+        let (mut rows, limit) =
+            (self.source.bad_rows[self.file].lock(), self.source.settings.max_bad_rows.unwrap_or(0));
+        let problem = error.to_string().lines().next().unwrap_or_default().to_owned();
+        let text = String::from_utf8_lossy(block.bytes[span.clone()].trim_ascii_end()).into_owned();
+        rows.insert((block.first_line, span.start), BadRow { problem, text });
+        match limit {
+            0 => Err(error),
+            _ if rows.len() > limit => Err(Error::TooManyBadRows { limit, source: Box::new(error) }),
+            _ => Ok(()),
+        }
+    }
+
     fn assemble<'b>(
         &self,
         schema: &SchemaRef,
@@ -107,9 +157,9 @@ impl<'a> Piece<'a> {
     ) -> Result<RecordBatch> {
         let date_format = self.source.settings.date_format.as_deref();
         let columns = arrays.zip(schema.fields()).map(|(array, field)| match array {
-            Some(array) => {
-                conform_column(array, field.name(), field.data_type(), date_format, |row| self.place(rows_before + row))
-            }
+            Some(array) => conform_column(array, field.name(), field.data_type(), date_format, &|row| {
+                self.place(rows_before + row)
+            }),
             None => Ok(new_null_array(field.data_type(), rows)),
         });
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -124,9 +174,12 @@ impl<'a> Piece<'a> {
             Part::Parquet(_, RowRange { first_row, .. }) | Part::Arrow { first_row, .. } => *first_row,
             Part::Text(text, block) => {
                 let mut parser = text.parser(block, &self.source.settings).ok();
-                let batches =
-                    std::iter::from_fn(|| parser.as_mut()?.advance().ok().filter(|starts| !starts.is_empty()));
-                return block.place(batches.flatten().nth(row).unwrap_or(0));
+                let batches = std::iter::from_fn(|| {
+                    parser.as_mut()?.advance(&mut |_, _| Ok(())).ok().filter(|starts| !starts.is_empty())
+                });
+                let is_kept =
+                    |&start: &usize| !self.source.bad_rows[self.file].lock().contains_key(&(block.first_line, start));
+                return block.place(batches.flatten().filter(is_kept).nth(row).unwrap_or(0));
             }
         };
         Place::Row(self.input().file.name.clone(), first_row + row as u64 + 1)
@@ -135,6 +188,7 @@ impl<'a> Piece<'a> {
 
 fn cut_file(input: &Input) -> Result<Parts<'_>> {
     Ok(match &input.contents {
+        Contents::Failed(error) => return Err(Error::Earlier(error.clone())),
         Contents::Text(text) => Box::new(text.blocks(&input.file, BLOCK_BYTES)?.map(move |block| {
             block.map(|block| {
                 let bytes = block.file_bytes;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use indexmap::IndexMap;
-use refmap_schemas::{ColumnType, ReadSettings, find_name};
-use refmap_store::describe_type;
+use refmap_schemas::{ColumnType, DecimalMark, ReadSettings, find_name};
+use refmap_store::{describe_type, plain_type};
 
 use crate::source::{Contents, Input};
-use crate::text::{Reading, Shape};
-use crate::typed::{common_type, plain_type};
+use crate::text::{Cell, Guess, Locale, Preference, Reading, Shape};
+use crate::typed::common_type;
 use crate::{Error, MAX_COLUMNS, Result};
 
 /// What the use of some columns says about their type.
@@ -22,6 +22,10 @@ pub struct Hints {
     pub text: BTreeSet<String>,
     /// Columns that hold no value at all, and are used as numbers.
     pub numbers: BTreeSet<String>,
+    /// The columns that files read earlier had. They come first, and no type is narrower than theirs.
+    pub earlier: Vec<Field>,
+    /// A file that cannot be read fails only its own pieces.
+    pub is_lenient: bool,
 }
 
 pub(crate) struct Column {
@@ -34,7 +38,7 @@ pub(crate) struct Column {
 pub(crate) struct Binding {
     pub schema: SchemaRef,
     pub columns: Vec<Column>,
-    /// For each file and each column, its position in the file.
+    /// For each file and each column, its position in the file. Its folders' columns follow its own.
     pub positions: Vec<Vec<Option<usize>>>,
 }
 
@@ -47,7 +51,11 @@ struct Sightings<'a> {
 }
 
 pub(crate) fn bind(inputs: &[Input], settings: &ReadSettings, hints: &Hints) -> Result<Binding> {
-    let mut sightings = sight_columns(inputs)?;
+    let earlier_files: Arc<str> = "the files enriched earlier".into();
+    let seed = |field| Sightings { typed: vec![(field, &earlier_files)], ..Sightings::default() };
+    let mut sightings = hints.earlier.iter().map(|field| (field.name().as_str(), seed(field))).collect();
+    sight_columns(inputs, settings, &mut sightings)?;
+    let preference = prefer(inputs, settings, &sightings);
     let find = |sightings: &IndexMap<&str, Sightings<'_>>, setting, name: &str| {
         find_name("column", name, sightings.keys().copied()).map_err(|error| Error::UnknownColumn { setting, error })
     };
@@ -62,7 +70,10 @@ pub(crate) fn bind(inputs: &[Input], settings: &ReadSettings, hints: &Hints) -> 
             sightings.extend(all.shift_remove_index(find(&all, "columns", name)?));
         }
     }
-    let keys: Vec<usize> = hints.keys.iter().filter_map(|name| find(&sightings, "key", name).ok()).collect();
+    let find_all = |names: &mut dyn Iterator<Item = &String>| -> Vec<usize> {
+        names.filter_map(|name| find(&sightings, "key", name).ok()).collect()
+    };
+    let (keys, texts) = (find_all(&mut hints.keys.iter()), find_all(&mut hints.text.iter()));
 
     let mut positions = vec![vec![None; sightings.len()]; inputs.len()];
     let mut columns = Vec::new();
@@ -70,17 +81,43 @@ pub(crate) fn bind(inputs: &[Input], settings: &ReadSettings, hints: &Hints) -> 
         seen.positions.iter().for_each(|&(file, position)| positions[file][column] = Some(position));
         columns.push(match declared.get(name).or(hints.numbers.contains(name).then_some(&DataType::Float64)) {
             Some(declared) => {
-                Column { field: Field::new(name, declared.clone(), true), reading: Reading::Declared(declared.clone()) }
+                let guess = Guess {
+                    seen: seen.text.as_ref().map(|(shape, _)| shape.seen).unwrap_or_default(),
+                    is_key: false,
+                    preference,
+                };
+                Column {
+                    field: Field::new(name, declared.clone(), true),
+                    reading: Reading::Declared(declared.clone(), guess),
+                }
             }
-            None => seen.settle(name, keys.contains(&column), hints.text.contains(name))?,
+            None => seen.settle(name, keys.contains(&column), texts.contains(&column), preference)?,
         });
     }
     let schema = Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>()));
     Ok(Binding { schema, columns, positions })
 }
 
-fn sight_columns(inputs: &[Input]) -> Result<IndexMap<&str, Sightings<'_>>> {
-    let mut sightings: IndexMap<&str, Sightings<'_>> = IndexMap::new();
+/// How to read what a column alone leaves open. Its decimal mark is that of the other columns.
+fn prefer(inputs: &[Input], settings: &ReadSettings, sightings: &IndexMap<&str, Sightings<'_>>) -> Preference {
+    let mut marks = sightings.values().filter_map(|seen| seen.text.as_ref()?.0.seen.decimal_mark());
+    let shown = marks.next().filter(|&first| marks.all(|mark| mark == first));
+    // Those who separate fields with commas do not write 1,234 for a little over one.
+    let has_commas = |input: &Input| {
+        input.text().and_then(|text| text.layout()).is_none_or(|layout| layout.dialect.delimiter == b',')
+    };
+    let declared = settings.decimal.map(|mark| if mark == DecimalMark::Comma { Locale::Comma } else { Locale::Point });
+    Preference {
+        numbers: declared.or(shown).or(inputs.iter().all(has_commas).then_some(Locale::Point)),
+        dates: settings.day_first.map(|day_first| if day_first { Locale::Comma } else { Locale::Point }),
+    }
+}
+
+fn sight_columns<'a>(
+    inputs: &'a [Input],
+    settings: &ReadSettings,
+    sightings: &mut IndexMap<&'a str, Sightings<'a>>,
+) -> Result<()> {
     for (file, input) in inputs.iter().enumerate() {
         let names = input.column_names();
         if names.len() > MAX_COLUMNS {
@@ -101,22 +138,32 @@ fn sight_columns(inputs: &[Input]) -> Result<IndexMap<&str, Sightings<'_>>> {
                 return Err(input.file.unreadable(format!("two columns are named `{name}`\nhint: rename one of them")));
             }
             seen.positions.push((file, position));
-            match &input.contents {
-                Contents::Text(text) => {
-                    seen.text.get_or_insert((Shape::default(), &input.file.name)).0.merge(&text.rows.fields[position]);
+            let mut merge =
+                |shape: &Shape| seen.text.get_or_insert((Shape::default(), &input.file.name)).0.merge(shape);
+            match (&input.contents, input.partition(position)) {
+                (_, Some(value)) => {
+                    let mut shape = Shape::default();
+                    shape.seen.observe([Cell::of_partition(value)], settings.date_format.as_deref());
+                    merge(&shape);
                 }
-                Contents::Typed { schema, .. } => seen.typed.push((schema.field(position), &input.file.name)),
+                (Contents::Text(text), _) => merge(&text.rows.fields[position]),
+                (Contents::Typed { schema, .. }, _) => seen.typed.push((schema.field(position), &input.file.name)),
+                (Contents::Failed(_), _) => {}
             }
         }
     }
-    Ok(sightings)
+    Ok(())
 }
 
 impl Sightings<'_> {
-    fn settle(&self, name: &str, is_key: bool, is_text: bool) -> Result<Column> {
+    fn settle(&self, name: &str, is_key: bool, is_text: bool, preference: Preference) -> Result<Column> {
         let mut typed = self.typed.iter().map(|&(field, file)| (plain_type(field.data_type()), file));
         let is_text = is_text || typed.clone().any(|(data_type, _)| data_type == DataType::Utf8);
-        let reading = self.text.as_ref().filter(|_| !is_text).map_or(Reading::Text, |(shape, _)| shape.reading(is_key));
+        let reading = self
+            .text
+            .as_ref()
+            .filter(|_| !is_text)
+            .map_or(Reading::Text, |(shape, _)| shape.reading(is_key, preference));
         let guessed = self.text.as_ref().filter(|(shape, _)| self.typed.is_empty() || !shape.is_blank());
         let first = guessed.map(|&(_, file)| (reading.data_type(), file)).or_else(|| typed.next());
         let (data_type, _) = typed.try_fold(

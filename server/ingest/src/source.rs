@@ -1,16 +1,19 @@
 //! A list of files, read as one table.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::datatypes::{DataType, SchemaRef};
-use refmap_schemas::ReadSettings;
+use parking_lot::Mutex;
+use refmap_schemas::{ReadSettings, find_name};
 
 use crate::format::Format;
+use crate::partitions::partitions;
 use crate::schema::{Binding, bind};
-use crate::text::{Block, Reading, Syntax, TextFile};
+use crate::text::{Block, Reading, Spelling, Syntax, TextFile};
 use crate::typed::{ParquetFile, ipc_schema};
-use crate::{Error, Hints, Piece, Result, SourceFile, in_order, map_in_parallel};
+use crate::{BadRow, Error, Hints, Piece, Result, SourceFile, in_order, map_in_parallel};
 
 /// The text that types are first guessed from, shared out among the files.
 const SAMPLE_BYTES: usize = 512 << 10;
@@ -23,36 +26,68 @@ pub(crate) const BLOCK_BYTES: usize = 8 << 20;
 pub(crate) struct Input {
     pub file: SourceFile,
     pub contents: Contents,
+    /// The columns that its folders give, and their values.
+    partitions: Vec<(String, Option<String>)>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Contents {
     Text(TextFile),
     Typed { format: Format, schema: SchemaRef, rows: Option<u64> },
+    Failed(Arc<Error>),
 }
 
 impl Input {
     fn open(file: SourceFile, settings: &ReadSettings, sample_bytes: usize) -> Result<Self> {
         let contents = match Format::detect(&file)? {
-            Format::Text(compression) => Contents::Text(TextFile::open(&file, compression, settings, sample_bytes)?),
+            Format::Text(container) => Contents::Text(TextFile::open(&file, container, settings, sample_bytes)?),
             format @ Format::Parquet => {
                 let parquet = ParquetFile::open(&file)?;
                 Contents::Typed { format, schema: parquet.schema().clone(), rows: Some(parquet.rows()) }
             }
             format => Contents::Typed { format, schema: ipc_schema(&file, format)?, rows: None },
         };
-        Ok(Self { file, contents })
+        let mut input = Self { file, contents, partitions: Vec::new() };
+        if settings.partitions != Some(false) && !input.column_names().is_empty() {
+            let mut found = partitions(&input.file.location());
+            found.retain(|(name, _)| find_name("column", name, input.column_names()).is_err());
+            input.partitions = found;
+        }
+        Ok(input)
+    }
+
+    fn failed(file: SourceFile, error: Error, hints: &Hints) -> Result<Self> {
+        if !hints.is_lenient || !error.is_fault_of_file() {
+            return Err(error);
+        }
+        Ok(Self { file, contents: Contents::Failed(Arc::new(error)), partitions: Vec::new() })
     }
 
     pub fn column_names(&self) -> Vec<&str> {
-        match &self.contents {
-            Contents::Text(text) => text.rows.fields.keys().map(String::as_str).collect(),
-            Contents::Typed { schema, .. } => schema.fields().iter().map(|field| field.name().as_str()).collect(),
-        }
+        let own: Vec<&String> = match &self.contents {
+            Contents::Text(text) => text.rows.fields.keys().collect(),
+            Contents::Typed { schema, .. } => schema.fields().iter().map(|field| field.name()).collect(),
+            Contents::Failed(_) => Vec::new(),
+        };
+        own.into_iter().chain(self.partitions.iter().map(|(name, _)| name)).map(String::as_str).collect()
+    }
+
+    /// The value of the column at this position, if a folder gives it.
+    pub fn partition(&self, position: usize) -> Option<&Option<String>> {
+        let own = match &self.contents {
+            Contents::Text(text) => text.rows.fields.len(),
+            Contents::Typed { schema, .. } => schema.fields().len(),
+            Contents::Failed(_) => 0,
+        };
+        Some(&self.partitions.get(position.checked_sub(own)?)?.1)
+    }
+
+    pub fn text(&self) -> Option<&TextFile> {
+        if let Contents::Text(text) = &self.contents { Some(text) } else { None }
     }
 
     fn unsurveyed_text(&self) -> Option<&TextFile> {
-        if let Contents::Text(text) = &self.contents { Some(text).filter(|text| !text.is_surveyed) } else { None }
+        self.text().filter(|text| !text.is_surveyed)
     }
 
     /// Whether a column that this file lacks is an oversight. JSON leaves out null values as a matter of course.
@@ -60,6 +95,7 @@ impl Input {
         match &self.contents {
             Contents::Text(text) => text.has_rows && matches!(text.syntax, Syntax::Delimited(_)),
             Contents::Typed { rows, .. } => *rows != Some(0),
+            Contents::Failed(_) => false,
         }
     }
 }
@@ -70,29 +106,41 @@ pub struct Source {
     pub(crate) binding: Binding,
     hints: Hints,
     pub(crate) empty_rows: AtomicU64,
+    /// For each file, by the first line of their block and their offset in it.
+    pub(crate) bad_rows: Vec<Mutex<BTreeMap<(u64, usize), BadRow>>>,
 }
 
 impl Source {
     /// Reads the start of each file, to settle the schema.
     pub fn open(files: Vec<SourceFile>, settings: &ReadSettings, hints: Hints, threads: usize) -> Result<Self> {
         let sample_bytes = (SAMPLE_BYTES / files.len().max(1)).max(MIN_SAMPLE_BYTES);
-        let inputs: Arc<[Input]> =
-            map_in_parallel(files, threads, |file| Input::open(file, settings, sample_bytes))?.into();
-        Self::new(inputs.clone(), settings, hints.clone()).or_else(|error| match error {
+        let open = |file: SourceFile| {
+            Input::open(file.clone(), settings, sample_bytes).or_else(|error| Input::failed(file, error, &hints))
+        };
+        let inputs: Arc<[Input]> = map_in_parallel(files, threads, open)?.into();
+        let surveyed =
+            || Self::new(survey(&inputs, settings, &hints, threads, |_| Ok::<_, Error>(()))?, settings, hints.clone());
+        match Self::new(inputs.clone(), settings, hints.clone()) {
             // The sample may not show a key of a JSON file, or the true type of a column.
-            Error::UnknownColumn { .. } | Error::TypeConflict { .. } => {
-                Self::new(survey(&inputs, settings, threads, |_| Ok::<_, Error>(()))?, settings, hints)
-            }
-            other => Err(other),
-        })
+            Err(Error::UnknownColumn { .. } | Error::TypeConflict { .. }) => surveyed(),
+            // No row may be set aside for want of a wider guess.
+            Ok(_) if settings.max_bad_rows > Some(0) => surveyed(),
+            opened => opened,
+        }
     }
 
     fn new(inputs: Arc<[Input]>, settings: &ReadSettings, hints: Hints) -> Result<Self> {
         if let Some(first) = inputs.first().filter(|_| inputs.iter().all(|input| input.column_names().is_empty())) {
-            return Err(first.file.unreadable("it is empty, so its columns are unknown"));
+            let failed = inputs
+                .iter()
+                .find_map(|input| if let Contents::Failed(error) = &input.contents { Some(error) } else { None });
+            return Err(failed
+                .cloned()
+                .map_or_else(|| first.file.unreadable("it is empty, so its columns are unknown"), Error::Earlier));
         }
         Ok(Self {
             binding: bind(&inputs, settings, &hints)?,
+            bad_rows: inputs.iter().map(|_| Mutex::default()).collect(),
             inputs,
             settings: settings.clone(),
             hints,
@@ -116,30 +164,30 @@ impl Source {
         threads: usize,
         advance: impl FnMut(u64) -> Result<(), E>,
     ) -> Result<Self, E> {
-        Ok(Self::new(survey(&self.inputs, &self.settings, threads, advance)?, &self.settings, self.hints.clone())?)
+        Ok(Self::new(
+            survey(&self.inputs, &self.settings, &self.hints, threads, advance)?,
+            &self.settings,
+            self.hints.clone(),
+        )?)
     }
 
-    /// The same source, with these columns of its text files read as text.
-    pub fn with_text_columns(&self, names: impl IntoIterator<Item = String>) -> Result<Self> {
+    /// The same source with these columns read in the other way that loses nothing: a guessed type as text, or a
+    /// column with no values as numbers.
+    pub fn with_other_readings(&self, names: impl IntoIterator<Item = String>) -> Result<Self> {
         let mut hints = self.hints.clone();
-        hints.text.extend(names);
+        for name in names {
+            let is_blank = self.schema().index_of(&name).is_ok_and(|column| self.is_blank(column));
+            if is_blank { &mut hints.numbers } else { &mut hints.text }.insert(name);
+        }
         Self::new(self.inputs.clone(), &self.settings, hints)
     }
 
-    /// The same source with this column read in the other way that loses nothing, if there is one: a guessed type
-    /// as text, or a column with no values as numbers.
-    pub fn with_other_reading(&self, column: usize) -> Option<Self> {
-        let (mut hints, name) = (self.hints.clone(), self.schema().field(column).name().clone());
-        match self.binding.columns[column].reading {
-            _ if self.is_guessed(column) => hints.text.insert(name),
-            Reading::Guessed { evidence, .. }
-                if evidence.is_blank() && !self.is_sampled() && self.is_only_in_text(column) =>
-            {
-                hints.numbers.insert(name)
-            }
-            _ => return None,
-        };
-        Self::new(self.inputs.clone(), &self.settings, hints).ok()
+    /// Whether the column is text only because no row has a value in it.
+    pub fn is_blank(&self, column: usize) -> bool {
+        matches!(self.binding.columns[column].reading, Reading::Guessed(guess) if guess.seen.plain.is_blank())
+            && self.schema().field(column).data_type() == &DataType::Utf8
+            && !self.is_sampled()
+            && self.is_only_in_text(column)
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -154,33 +202,89 @@ impl Source {
         self.files().map(|file| file.bytes).sum()
     }
 
+    /// Exact for Parquet, and otherwise rough.
+    pub fn estimate_rows(&self, file: usize) -> u64 {
+        const USUAL_ROW_BYTES: u64 = 50;
+        match &self.inputs[file] {
+            Input { contents: Contents::Typed { rows: Some(rows), .. }, .. } => *rows,
+            input => input.file.bytes / USUAL_ROW_BYTES,
+        }
+    }
+
     /// Whether the column's type is a guess from text files alone, and is not already text.
     pub fn is_guessed(&self, column: usize) -> bool {
-        matches!(self.binding.columns[column].reading, Reading::Guessed { .. })
+        matches!(self.binding.columns[column].reading, Reading::Guessed(_))
             && self.schema().field(column).data_type() != &DataType::Utf8
             && self.is_only_in_text(column)
     }
 
-    fn is_only_in_text(&self, column: usize) -> bool {
-        self.files_lacking(column, false).all(|input| matches!(input.contents, Contents::Text(_)))
+    /// Whether the column's guessed values print as they were written.
+    pub fn prints_back(&self, column: usize) -> bool {
+        self.is_guessed(column) && self.spelling(column).is_none()
     }
 
-    /// The files that lack the column or, for false, those that have it.
-    fn files_lacking(&self, column: usize, lacks: bool) -> impl Iterator<Item = &Input> {
-        self.inputs
-            .iter()
-            .zip(&self.binding.positions)
-            .filter(move |(_, positions)| positions[column].is_none() == lacks)
-            .map(|(input, _)| input)
+    /// How the column is spelled, if not plainly.
+    pub fn spelling(&self, column: usize) -> Option<&'static str> {
+        let (data_type, spelling) = match &self.binding.columns[column].reading {
+            Reading::Guessed(guess) => guess.decide(),
+            Reading::Declared(data_type, guess) if data_type != &DataType::Utf8 => {
+                (data_type.clone(), guess.declared_spelling(data_type))
+            }
+            _ => (DataType::Utf8, Spelling::Plain),
+        };
+        spelling.describe(&data_type)
+    }
+
+    fn is_only_in_text(&self, column: usize) -> bool {
+        let is_text = |(input, positions): (&Input, &Vec<Option<usize>>)| {
+            positions[column].is_none_or(|position| input.text().is_some() || input.partition(position).is_some())
+        };
+        self.inputs.iter().zip(&self.binding.positions).all(is_text)
+    }
+
+    fn files_lacking(&self, column: usize) -> impl Iterator<Item = &Input> {
+        let inputs = self.inputs.iter().zip(&self.binding.positions);
+        inputs.filter(move |(_, positions)| positions[column].is_none()).map(|(input, _)| input)
     }
 
     /// Fails if some file lacks this column. Without this check, it reads as null there.
     pub fn require_column(&self, column: usize) -> Result<()> {
-        self.files_lacking(column, true).find(|input| input.should_have_every_column()).map_or(Ok(()), |input| {
-            Err(Error::MissingColumn {
-                file: input.file.name.clone(),
-                column: self.schema().field(column).name().clone(),
-            })
+        self.files_lacking(column)
+            .find(|input| input.should_have_every_column())
+            .map_or(Ok(()), |input| Err(self.missing(input, column)))
+    }
+
+    /// The same source, in which each file that lacks this column has failed.
+    pub fn failing_files_without(&self, column: usize) -> Result<Self> {
+        let fail = |(input, positions): (&Input, &Vec<Option<usize>>)| match positions[column] {
+            None if input.should_have_every_column() => {
+                Input::failed(input.file.clone(), self.missing(input, column), &self.hints)
+            }
+            _ => Ok(input.clone()),
+        };
+        let inputs = self.inputs.iter().zip(&self.binding.positions).map(fail).collect::<Result<_>>()?;
+        Self::new(inputs, &self.settings, self.hints.clone())
+    }
+
+    fn missing(&self, input: &Input, column: usize) -> Error {
+        Error::MissingColumn { file: input.file.name.clone(), column: self.schema().field(column).name().clone() }
+    }
+
+    /// The malformed rows of one file that have been set aside.
+    pub fn bad_rows(&self, file: usize) -> Vec<BadRow> {
+        self.bad_rows[file].lock().values().cloned().collect()
+    }
+
+    /// Each file's format, and what was guessed about it.
+    pub fn formats(&self) -> impl Iterator<Item = (&SourceFile, String)> {
+        self.inputs.iter().map(|input| {
+            let format = match &input.contents {
+                Contents::Text(text) => text.describe(),
+                Contents::Typed { format: Format::Parquet, .. } => "Parquet".into(),
+                Contents::Typed { .. } => "Arrow".into(),
+                Contents::Failed(error) => error.to_string(),
+            };
+            (&input.file, format)
         })
     }
 
@@ -191,52 +295,67 @@ impl Source {
                 input.should_have_every_column()
                     || matches!(&input.contents, Contents::Text(text) if text.has_rows && text.is_surveyed)
             };
-            let file = &self.files_lacking(column, true).find(is_known_to_lack)?.file.name;
+            let file = &self.files_lacking(column).find(is_known_to_lack)?.file.name;
             Some(format!("{file} has no column `{}`; it is null there", field.name()))
         });
         let empty_rows = Some(self.empty_rows.load(Ordering::Relaxed)).filter(|&rows| rows > 0);
         let empty_rows =
             empty_rows.map(|rows| format!("passed over {rows} row(s) with nothing between their separators"));
-        let titled = self.inputs.iter().find_map(|input| match &input.contents {
-            Contents::Text(text) if text.titles() > 0 => {
-                Some(format!("{}: passed over {} line(s) above the header", input.file.name, text.titles()))
-            }
+        let first = |note: fn(&TextFile) -> Option<String>| {
+            self.inputs.iter().find_map(|input| Some(format!("{}: {}", input.file.name, note(input.text()?)?)))
+        };
+        let short_years = self.binding.columns.iter().filter_map(|column| match &column.reading {
+            Reading::Guessed(guess) if guess.seen.has_short_years() => Some(format!(
+                "`{}` stays text, as its years have two digits; to read it as dates, set `date_format`",
+                column.field.name()
+            )),
             _ => None,
         });
-        lacking.chain(titled).chain(empty_rows).collect()
+        let layouts = [first(|text| text.layout()?.notice()), first(|text| text.sheet_note.clone())];
+        lacking.chain(layouts.into_iter().flatten()).chain(short_years).chain(empty_rows).collect()
     }
 
-    /// The work of reading every file, in order. Each file gives at least one piece.
+    /// The work of reading one file, in order. There is at least one piece.
+    pub fn pieces_of(&self, file: usize) -> impl Iterator<Item = Result<Piece<'_>>> + Send {
+        Piece::cut(self, file).unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
+    }
+
     pub fn pieces(&self) -> impl Iterator<Item = Result<Piece<'_>>> + Send {
-        (0..self.inputs.len())
-            .flat_map(|file| Piece::cut(self, file).unwrap_or_else(|error| Box::new([Err(error)].into_iter())))
+        (0..self.inputs.len()).flat_map(|file| self.pieces_of(file))
     }
 }
 
 fn survey<E: From<Error> + Send>(
     inputs: &[Input],
     settings: &ReadSettings,
+    hints: &Hints,
     threads: usize,
     mut advance: impl FnMut(u64) -> Result<(), E>,
 ) -> Result<Arc<[Input]>, E> {
     let mut surveyed = inputs.to_vec();
-    let blocks = inputs.iter().enumerate().flat_map(|(position, input)| {
-        let opened =
-            input.unsurveyed_text().map(|text| text.blocks(&input.file, BLOCK_BYTES).map(|blocks| (text, blocks)));
-        let (blocks, error) = opened.transpose().map_or_else(|error| (None, Some(Err(error))), |blocks| (blocks, None));
-        let tasks =
-            blocks.into_iter().flat_map(move |(text, blocks)| blocks.map(move |block| Ok((position, text, block?))));
-        tasks.chain(error)
+    let texts =
+        inputs.iter().enumerate().filter_map(|(position, input)| Some((position, input, input.unsurveyed_text()?)));
+    let blocks = texts.flat_map(|(position, input, text)| {
+        let (blocks, error) = text
+            .blocks(&input.file, BLOCK_BYTES)
+            .map_or_else(|error| (None, Some(Err(error))), |blocks| (Some(blocks), None));
+        blocks.into_iter().flatten().chain(error).map(move |block| Ok((position, text, block)))
     });
-    let work = |(position, text, block): (usize, &TextFile, Block), emit: &mut dyn FnMut(_) -> Result<(), E>| {
-        emit((position, text.survey(&block, settings)?.0, block.file_bytes))
+    let work = |(position, text, block): (usize, &TextFile, Result<Block>),
+                emit: &mut dyn FnMut(_) -> Result<(), E>| {
+        emit((position, block.and_then(|block| Ok((text.survey(&block, settings)?.0, block.file_bytes)))))
     };
-    in_order(blocks.map(|block| Ok(block?)), threads, 1, work, |(position, shape, bytes)| {
-        if let Contents::Text(text) = &mut surveyed[position].contents {
+    in_order(blocks, threads, 1, work, |(position, outcome)| match (outcome, &mut surveyed[position]) {
+        (Ok((shape, bytes)), Input { contents: Contents::Text(text), .. }) => {
             text.rows.merge(&shape);
             text.is_surveyed = true;
+            advance(bytes)
         }
-        advance(bytes)
+        (Err(error), input @ Input { contents: Contents::Text(_), .. }) => {
+            *input = Input::failed(input.file.clone(), error, hints)?;
+            Ok(())
+        }
+        _ => Ok(()),
     })?;
     Ok(surveyed.into())
 }

@@ -117,9 +117,9 @@ async fn lookup(State(server): Shared, headers: HeaderMap, uri: Uri) -> Response
             return Err(Error::new(ErrorKind::NotFound, format!("no row of `{}` has that key", table.name())));
         }
         let (row, mut json) =
-            (table.gather_batches(&(0..table.schema().fields().len()).collect::<Vec<_>>(), &rows)?, Vec::new());
+            (table.answer(&(0..table.schema().fields().len()).collect::<Vec<_>>(), &rows)?, Vec::new());
         Output::Encoded(Format::JsonLines, Box::new(&mut json))
-            .write_all(table.schema(), row.into_iter().map(Ok))
+            .write_all(&row[0].schema(), row.into_iter().map(Ok))
             .map_err(engine_error)?;
         Ok(([(header::CONTENT_TYPE, "application/json")], json))
     };

@@ -10,23 +10,28 @@ mod listen;
 mod live;
 mod metrics;
 mod refresh;
+mod replica;
 mod server;
 mod sql;
 mod tickets;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use listen::serve;
 pub use refmap_client::flight::{Error, Result};
 use refmap_engine::Pipeline;
 use refmap_store::Store;
+pub use replica::{FOLLOW_INTERVAL, Shelf, Upstream};
 
 pub struct Config {
     pub store: Store,
     /// Their tables are kept fresh, and they can be run by their file's stem.
     pub pipelines: Vec<Pipeline>,
+    /// A source to copy, in place of loading any table here.
+    pub upstream: Option<Arc<Upstream>>,
     pub flight_address: SocketAddr,
     pub http_address: SocketAddr,
     pub security: Security,
@@ -49,7 +54,8 @@ pub struct Security {
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    pub threads: usize,
+    /// For each load.
+    pub budget: refmap_engine::Budget,
     pub requests: usize,
     pub query_time: Duration,
     pub query_memory_bytes: usize,

@@ -17,7 +17,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::ring;
+
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::server::TlsStream;
@@ -47,7 +48,7 @@ pub fn serve(config: Config) -> Result<()> {
     let _lock = config.store.lock_for_server()?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime
-        .worker_threads(config.limits.threads)
+        .worker_threads(config.limits.budget.threads())
         .thread_stack_size(STACK_BYTES)
         .enable_all()
         .build()
@@ -100,7 +101,10 @@ async fn run(config: &Config, server: Arc<Server>) -> Result<()> {
         servers.spawn(flight.serve_with_incoming_shutdown(connections, on_stop()).map(drop));
         servers.spawn(axum::serve(http_port, router).with_graceful_shutdown(on_stop()).into_future().map(drop));
     }
-    (0..server.served.len()).for_each(|position| _ = tokio::spawn(keep_fresh(server.clone(), position)));
+    match server.upstream {
+        Some(_) => _ = tokio::spawn(crate::replica::follow(server.clone())),
+        None => (0..server.served.len()).for_each(|position| _ = tokio::spawn(keep_fresh(server.clone(), position))),
+    }
     let token_file = (config.security.read_token.is_none() && !server.auth.is_open())
         .then(|| format!("{}/token", config.store.path().display()));
     tracing::info!(flight = flight_url, http = http_url, token_file, "listening");
@@ -142,14 +146,13 @@ async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     })
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
 fn acceptor((chain, key): &(PathBuf, PathBuf), protocol: &[u8]) -> Result<TlsAcceptor> {
     let unreadable = |file: &PathBuf, error| Error::invalid(format!("cannot read {} as PEM: {error}", file.display()));
     let certificates =
         CertificateDer::pem_file_iter(chain).and_then(Iterator::collect).map_err(|error| unreadable(chain, error))?;
     let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
     let config =
-        ServerConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions();
+        ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions();
     let config = config.map_err(failure)?.with_no_client_auth().with_single_cert(certificates, private);
     let mut config = config.map_err(|error| Error::invalid(format!("cannot use {}: {error}", chain.display())))?;
     config.alpn_protocols = vec![protocol.into()];

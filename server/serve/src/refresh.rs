@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use refmap_engine::{LoadOptions, Pipeline, Progress, StageReport, load_tables};
+use refmap_engine::{LoadOptions, Pipeline, Progress, load_tables};
 use refmap_schemas::TableName;
+use refmap_schemas::report::{StageKind, StageReport};
 use refmap_schemas::status::{PipelineStatus, StageStatus};
 
 use crate::server::Server;
@@ -51,24 +52,24 @@ impl Served {
     pub fn count(&self, events: usize, stages: &[StageReport]) {
         let mut status = self.status.lock();
         status.events += events as u64;
-        for (position, stage) in stages.iter().enumerate() {
+        for (position, stage) in stages.iter().filter(|stage| stage.kind != StageKind::Derive).enumerate() {
             if position == status.stages.len() {
                 let name = format!("{}. {} {}", stage.number, stage.kind.verb(), stage.subject);
                 status.stages.push(StageStatus { name, rows: 0, passed: 0 });
             }
-            status.stages[position].rows += stage.rows;
-            status.stages[position].passed += stage.passed;
+            status.stages[position].rows += stage.tried();
+            status.stages[position].passed += stage.passed();
         }
     }
 
     /// Loads those of the chosen tables that changed, as one snapshot, and returns their names.
     pub fn refresh(&self, server: &Server, is_chosen: impl Fn(&TableName) -> bool) -> Result<Vec<String>> {
-        let options = LoadOptions { threads: server.limits.threads, force: false, replace: server.replaces };
+        let options = LoadOptions { budget: server.limits.budget, force: false, replace: server.replaces };
         // A failure is cleared only by loading all the tables, so that one table's success hides no other's failure.
         let is_failing = self.status.lock().refresh_error.is_some();
         let load = || {
             let chosen = self.pipeline.tables()?.into_iter().filter(|table| is_failing || is_chosen(&table.name));
-            load_tables(&server.store, chosen.collect(), options, &Log)
+            load_tables(&server.store, chosen.collect(), options, &(Arc::new(Log) as _))
         };
         let outcome = refmap_ingest::catch_panic(load).map_err(engine_error);
         let outcome =

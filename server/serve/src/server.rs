@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
 use refmap_schemas::status::{ServerStatus, Status};
 use refmap_schemas::wire::{ErrorKind, TableTarget};
 use refmap_schemas::{TableName, find_name};
-use refmap_store::{Store, Table};
+use refmap_store::{Store, Table, split_address};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Code;
+use uuid::Uuid;
 
 use crate::auth::{Access, Auth};
 use crate::live::{Live, View};
@@ -18,7 +20,7 @@ use crate::metrics::Metrics;
 use crate::refresh::Served;
 use crate::sql::Pending;
 use crate::tickets::Held;
-use crate::{Config, Error, Limits, Result};
+use crate::{Config, Error, Limits, Result, Upstream};
 
 /// Each holds a file descriptor.
 const MAX_PINNED_VERSIONS: usize = 256;
@@ -28,6 +30,8 @@ pub(crate) struct Server {
     pub store: Store,
     pub live: Live,
     pub served: Vec<Served>,
+    pub upstream: Option<Arc<Upstream>>,
+    pub follow_error: Mutex<Option<String>>,
     pub auth: Auth,
     pub limits: Limits,
     pub replaces: bool,
@@ -80,6 +84,8 @@ impl Server {
         }
         Ok(Self {
             auth: Auth::new(config)?,
+            upstream: config.upstream.clone(),
+            follow_error: Mutex::default(),
             store: config.store.clone(),
             live: Live::new(config.store.clone(), config.pipelines.clone()),
             served,
@@ -128,18 +134,24 @@ impl Server {
 
     /// The version that the target names, else the current one.
     pub fn table(&self, target: &TableTarget) -> Result<Arc<Table>> {
-        let view = self.live.current()?;
-        let Some(version) = target.version else {
-            self.check_loaded(&view, |name| name.as_str().eq_ignore_ascii_case(&target.table))?;
-            return Ok(view.snapshot.table(&target.table)?);
+        let (view, (name, index)) = (self.live.current()?, split_address(&target.table));
+        let table = match target.version {
+            None => {
+                self.check_loaded(&view, |declared| declared.as_str().eq_ignore_ascii_case(name))?;
+                view.snapshot.table(name)?
+            }
+            Some(version) => self.pin(&view, name.parse().map_err(Error::invalid)?, version)?,
         };
-        let name: TableName = target.table.parse().map_err(Error::invalid)?;
+        Ok(Arc::new(table.through(index)?.searching(target.asof.into())?))
+    }
+
+    fn pin(&self, view: &View, name: TableName, version: Uuid) -> Result<Arc<Table>> {
         let table = match self.pinned.get(version) {
             Some(table) => return Ok(table),
             None if view.snapshot.manifest().tables.get(&name).is_some_and(|entry| entry.version == version) => {
-                view.snapshot.table(&target.table)?
+                view.snapshot.table(name.as_str())?
             }
-            None => self.store.snapshot_of([(name, version)])?.table(&target.table)?,
+            None => self.store.snapshot_of([(name.clone(), version)])?.table(name.as_str())?,
         };
         self.pinned.insert(version, table.clone());
         Ok(table)
@@ -154,8 +166,11 @@ impl Server {
     }
 
     pub fn is_ready(&self) -> bool {
-        !self.is_draining.load(Ordering::Relaxed)
-            && self.live.current().and_then(|view| self.check_loaded(&view, |_| true)).is_ok()
+        let is_loaded = |view: Arc<View>| {
+            self.check_loaded(&view, |_| true).is_ok()
+                && (self.upstream.is_none() || !view.snapshot.manifest().snapshot.is_nil())
+        };
+        !self.is_draining.load(Ordering::Relaxed) && self.live.current().is_ok_and(is_loaded)
     }
 
     pub fn pipeline_position(&self, name: &str) -> Result<usize> {
@@ -165,13 +180,24 @@ impl Server {
 
     /// Checks every source now, and returns the tables that changed. One pipeline's failure holds up no other.
     pub fn refresh_all(&self) -> Result<Vec<String>> {
+        if self.upstream.is_some() {
+            return crate::replica::pull_from_upstream(self);
+        }
         let outcomes: Vec<_> = self.served.iter().map(|served| served.refresh(self, |_| true)).collect();
         Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.concat())
     }
 
     pub fn status(&self) -> Result<Status> {
         let pipelines = self.served.iter().map(Served::status).collect();
-        let server = ServerStatus { version: env!("CARGO_PKG_VERSION").into(), started_at: self.started_at, pipelines };
+        let (following, follow_error) =
+            (self.upstream.as_ref().map(|upstream| upstream.url().into()), self.follow_error.lock().clone());
+        let server = ServerStatus {
+            following,
+            follow_error,
+            version: env!("CARGO_PKG_VERSION").into(),
+            started_at: self.started_at,
+            pipelines,
+        };
         Ok(Status { server: Some(server), ..self.store.status()? })
     }
 }

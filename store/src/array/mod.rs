@@ -62,7 +62,7 @@ impl ArrayWriter {
 }
 
 impl Store {
-    fn array_path(&self, name: &TableName) -> PathBuf {
+    pub(crate) fn array_path(&self, name: &TableName) -> PathBuf {
         self.path().join(ARRAYS).join(format!("{name}.arrow"))
     }
 
@@ -76,6 +76,7 @@ impl Store {
         let file = File::create_new(scratch.path().join("array"))?;
         let bytes = u64::try_from(spec.bytes()).unwrap_or(u64::MAX).min(i64::MAX as u64 / 2);
         let (head, tail_start, tail) = spec.framing(Uuid::now_v7(), bytes);
+        self.check_room(bytes)?;
         reserve(&file, spec.bytes().max(u128::from(tail_start) + tail.len() as u128))?;
         file.write_all_at(&head, 0)?;
         file.write_all_at(&tail, tail_start)?;
@@ -131,7 +132,7 @@ impl Store {
 }
 
 impl SharedArray {
-    fn open(name: TableName, file: &File) -> Result<Self> {
+    pub(crate) fn open(name: TableName, file: &File) -> Result<Self> {
         let metadata = file.metadata()?;
         let mapping = Mapping::of_file(file, metadata.len())?;
         let schema = Layout::parse(&mapping)?.schema()?;

@@ -1,194 +1,83 @@
-//! Builds an index in bounded memory, with sequential reads and writes.
-//!
-//! Keys are first sorted into regions of the slot array. Each region is then filled in cache and written out.
+//! Builds all the parts of one index.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use refmap_schemas::FileEntry;
+use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::Schema;
+use refmap_schemas::{Duplicates, FileEntry, IndexKind, IndexSpec};
 
-use super::header::{Addressing, Header, MAX_SLOTS};
-use super::key::{Encoding, Keys, MAX_PACKED_BITS, PartRange, PartValues};
-use super::{BLOCK_ROWS, KEY_MASK, ROW_SHIFT, bucket_slots, holds, occupant, with_words};
-use crate::Result;
-use crate::write::{BlockWriter, Spool};
+use super::equality::{MAX_KEY_PARTS, Tuning, build_key_index};
+use super::members::write_members;
+use super::ordered::{build_order_index, check_order_types};
+use super::repeats::Repeats;
+use super::{KEY_FILE, MEMBERS_FILE, ORDER_FILE, column_positions};
+use crate::{Error, Result, check_key_type};
 
-/// Up to this many rows, an index is in cache anyway, and empty slots buy shorter searches.
-const SMALL_TABLE_ROWS: u64 = 50_000;
-const MAX_REGIONS: usize = 1024;
-
-/// The builder's free choices. Readers take them from the header; tests vary them to force collisions.
-#[derive(Clone, Debug)]
-pub(crate) struct Tuning {
-    pub seed: u64,
-    pub max_packed_bits: u64,
-    pub fingerprint_bits: u32,
-    /// Overrides the size of a hashed index, and rules out a direct one.
-    pub home_slots: Option<u64>,
-    pub region_slots: usize,
+/// The files of an index, not yet synced.
+pub(crate) struct Built {
+    pub files: BTreeMap<String, (FileEntry, fs_err::File)>,
+    /// The rows that a lookup can give, if its rule for duplicates hides some.
+    pub kept: Option<BooleanBuffer>,
 }
 
-impl Tuning {
-    pub fn with_random_seed() -> Result<Self> {
-        Ok(Self {
-            seed: getrandom::u64().map_err(std::io::Error::from)?,
-            max_packed_bits: MAX_PACKED_BITS,
-            fingerprint_bits: 64,
-            home_slots: None,
-            region_slots: 1 << 15,
-        })
+/// Checks a definition against a table's columns, and spells its names as they do.
+pub(crate) fn resolve_index(definition: &IndexSpec, schema: &Schema) -> Result<IndexSpec> {
+    let empty = definition.is_empty().then_some("an index needs `key`, `asof`, `range`, `cidr` or `prefix`");
+    if let Some(problem) = definition.problem().or(empty) {
+        return Err(Error::Setting(problem.into()));
     }
+    let columns = column_positions(definition, schema)?;
+    let mut seen = HashSet::new();
+    if let Some(&column) = columns.iter().find(|&&column| !seen.insert(column) || seen.len() > MAX_KEY_PARTS) {
+        let problem = format!("an index names up to {MAX_KEY_PARTS} columns, each once");
+        return Err(Error::UnusableKey { column: schema.field(column).name().clone(), problem });
+    }
+    let (key, ordered) = columns.split_at(definition.key.len());
+    key.iter().try_for_each(|&column| check_key_type(schema.field(column)))?;
+    ordered.iter().try_for_each(|&column| check_order_types(definition.kind(), schema.field(column)))?;
+    let mut resolved = definition.clone();
+    resolved.columns_mut().zip(columns).for_each(|(name, column)| name.clone_from(schema.field(column).name()));
+    Ok(resolved)
 }
 
-/// A row whose key an earlier row has.
-pub(crate) struct Repeat {
-    pub earlier: usize,
-    pub later: usize,
-}
-
-/// Writes the index of `table` on `columns`. For each repeated key, `on_repeat` says which of the two rows stays.
+/// `number` tells its files from those of the table's other indexes.
 pub(crate) fn build_index(
-    path: &Path,
+    directory: &Path,
+    number: usize,
     table: &RecordBatch,
-    columns: &[usize],
+    definition: &IndexSpec,
     tuning: &Tuning,
-    on_repeat: &mut dyn FnMut(Repeat) -> usize,
-) -> Result<(FileEntry, fs_err::File)> {
-    let key: Vec<ArrayRef> = columns.iter().map(|&column| table.column(column).clone()).collect();
-    let header = choose_layout(&key, columns, tuning);
-    let builder = Builder { path, key, header, tuning };
-    with_words!(builder.header.encoding.words(), builder.write(on_repeat))
-}
-
-fn slice_keys(key: &[ArrayRef], start: usize, rows: usize) -> Keys {
-    Keys::new(&key.iter().map(|part| part.slice(start, rows.min(part.len() - start))).collect::<Vec<_>>())
-}
-
-fn blocks(key: &[ArrayRef]) -> impl Iterator<Item = (usize, Keys)> {
-    (0..key[0].len()).step_by(BLOCK_ROWS).map(|start| (start, slice_keys(key, start, BLOCK_ROWS)))
-}
-
-fn choose_layout(key: &[ArrayRef], columns: &[usize], tuning: &Tuning) -> Header {
-    let mut bounds = vec![(i64::MAX, i64::MIN); key.len()];
-    for (_, keys) in blocks(key) {
-        for (bounds, part) in bounds.iter_mut().zip(&keys.parts) {
-            let measures = (0..keys.rows).filter(|&row| keys.is_valid(row)).map(|row| part.measure(row));
-            *bounds = measures.fold(*bounds, |(least, most), measure| (least.min(measure), most.max(measure)));
-        }
-    }
-    let range = |(&(least, most), part): (&(i64, i64), &PartValues)| {
-        let (least, span) = if least <= most { (least, most.abs_diff(least)) } else { (0, 0) };
-        PartRange { is_bytes: matches!(part, PartValues::Bytes { .. }), least, span }
+) -> Result<Built> {
+    let columns = column_positions(definition, table.schema_ref())?;
+    let key = &columns[..definition.key.len()];
+    let mut files = BTreeMap::new();
+    let mut write = |extension: &str, build: &mut dyn FnMut(&Path) -> Result<_>| {
+        let name = format!("{number}.{extension}");
+        build(&directory.join(&name)).map(|file| drop(files.insert(name, file)))
     };
-    let parts = bounds.iter().zip(&slice_keys(key, 0, 0).parts).map(range).collect();
-    let mut encoding = Encoding { parts, seed: tuning.seed, fingerprint_bits: None };
-    if encoding.packed_bits() > tuning.max_packed_bits {
-        encoding.fingerprint_bits = Some(tuning.fingerprint_bits);
-    }
-
-    let rows = key[0].len() as u64;
-    let possible_keys = match encoding.parts.as_slice() {
-        _ if encoding.fingerprint_bits.is_some() || encoding.bits() > 32 => u64::MAX,
-        [part] if !part.is_bytes => part.span + 1,
-        _ => 1 << encoding.bits(),
+    let mut index_key = |repeats: &mut Repeats<'_>| {
+        let mut build =
+            |path: &Path| build_key_index(path, table, key, &definition.normalize, tuning, &mut |r| repeats.settle(r));
+        if key.is_empty() { Ok(()) } else { write(KEY_FILE, &mut build) }
     };
-    let (addressing, home_slots) = match tuning.home_slots {
-        Some(slots) => (Addressing::Hashed, slots),
-        None if possible_keys <= MAX_SLOTS.min(4 * rows + (1 << 16)) => (Addressing::Direct, possible_keys),
-        None => (Addressing::Hashed, (rows * 5 / 3).max(4 * rows.min(SMALL_TABLE_ROWS)) + 1),
-    };
-    let group = if addressing == Addressing::Hashed { bucket_slots(encoding.words()) } else { 1 };
-    let home_slots = home_slots.next_multiple_of(group as u64);
-    Header { addressing, columns: columns.to_vec(), encoding, table_rows: rows, home_slots }
-}
-
-struct Builder<'a> {
-    path: &'a Path,
-    key: Vec<ArrayRef>,
-    header: Header,
-    tuning: &'a Tuning,
-}
-
-impl Builder<'_> {
-    fn write<const WORDS: usize>(
-        &self,
-        on_repeat: &mut dyn FnMut(Repeat) -> usize,
-    ) -> Result<(FileEntry, fs_err::File)> {
-        let home_slots = self.header.home_slots as usize;
-        let region_slots = self.tuning.region_slots.max(home_slots / MAX_REGIONS).next_power_of_two();
-        let regions = home_slots.div_ceil(region_slots);
-        let mut spool = Spool::new(self.path.parent().expect("an index is in its version's directory"));
-        let streams: Vec<_> = (0..regions).map(|_| spool.add_stream()).collect();
-        for (start, keys) in blocks(&self.key) {
-            let packed = self.header.encoding.pack::<WORDS>(&keys);
-            for (row, (mut slot, is_valid)) in packed.keys.into_iter().zip(packed.is_possible).enumerate() {
-                if is_valid {
-                    let region = self.header.home(&slot) >> region_slots.trailing_zeros();
-                    slot[WORDS - 1] |= ((start + row + 1) as u64) << ROW_SHIFT;
-                    spool.push(streams[region], bytemuck::cast_slice(&slot));
-                }
-            }
-            spool.relieve()?;
-        }
-
-        let mut file = BlockWriter::create(self.path)?;
-        file.write(&self.header.to_bytes())?;
-        // Slots that overflow a region stay here, as the start of the next.
-        let mut slots: Vec<[u64; WORDS]> = Vec::new();
-        for (region, &stream) in streams.iter().enumerate() {
-            let first = region * region_slots;
-            let count = region_slots.min(home_slots - first);
-            slots.resize(slots.len().max(count), [0; WORDS]);
-            spool.drain(stream, |bytes| {
-                for record in bytes.chunks_exact(8 * WORDS) {
-                    let mut slot = [0; WORDS];
-                    bytemuck::cast_slice_mut(&mut slot).copy_from_slice(record);
-                    self.insert(&mut slots, first, slot, on_repeat);
-                }
-                Ok(())
-            })?;
-            match self.header.addressing {
-                Addressing::Direct => {
-                    file.write(bytemuck::cast_slice(&slots.iter().map(occupant).collect::<Vec<_>>()))?
-                }
-                Addressing::Hashed => file.write(bytemuck::cast_slice(slots[..count].as_flattened()))?,
-            }
-            slots.drain(..count);
-        }
-        slots.resize(slots.len().next_multiple_of(bucket_slots(WORDS)), [0; WORDS]);
-        file.write(bytemuck::cast_slice(slots.as_flattened()))?;
-        file.finish()
+    let rule = definition.tie_rule();
+    let mut repeats = Repeats::new(table, rule);
+    if definition.kind() == IndexKind::Equality {
+        index_key(&mut repeats)?;
+    } else {
+        let mut groups = Repeats::new(table, Duplicates::First);
+        index_key(&mut groups)?;
+        let leaders = groups.finish(key)?;
+        write(ORDER_FILE, &mut |path| {
+            build_order_index(path, table, definition, &columns, leaders.as_deref(), &mut repeats)
+        })?;
     }
-
-    #[inline(always)]
-    fn insert<const WORDS: usize>(
-        &self,
-        slots: &mut Vec<[u64; WORDS]>,
-        first: usize,
-        new: [u64; WORDS],
-        on_repeat: &mut dyn FnMut(Repeat) -> usize,
-    ) {
-        let mut key = new;
-        key[WORDS - 1] &= KEY_MASK;
-        for slot in &mut slots[self.header.home(&key) - first..] {
-            if occupant(slot) == 0 {
-                *slot = new;
-                return;
-            }
-            if holds(slot, &key) {
-                let (earlier, later) = (occupant(slot) as usize - 1, occupant(&new) as usize - 1);
-                if self.header.encoding.fingerprint_bits.is_none() || self.have_equal_keys(earlier, later) {
-                    if on_repeat(Repeat { earlier, later }) == later {
-                        *slot = new;
-                    }
-                    return;
-                }
-            }
-        }
-        slots.push(new);
+    let mut leaders = repeats.finish(&columns)?;
+    if rule == Duplicates::All {
+        write(MEMBERS_FILE, &mut |path| write_members(path, table.num_rows(), leaders.take()))?;
     }
-
-    fn have_equal_keys(&self, row: usize, other: usize) -> bool {
-        slice_keys(&self.key, row, 1).equals(0, &slice_keys(&self.key, other, 1), 0)
-    }
+    let kept = leaders.map(|leaders| BooleanBuffer::collect_bool(leaders.len(), |row| leaders[row] as usize == row));
+    Ok(Built { files, kept })
 }

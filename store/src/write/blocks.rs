@@ -8,6 +8,7 @@ use fs_err::File;
 use refmap_schemas::FileEntry;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::verify::checksum_of;
 use crate::{Error, Result};
 
 /// The kernel caches a write of this size and alignment as one huge page, which readers then map as one.
@@ -18,11 +19,12 @@ pub(crate) struct BlockWriter {
     block: Vec<u8>,
     hasher: Xxh3,
     bytes: u64,
+    written: u64,
 }
 
 impl BlockWriter {
     pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { file: File::create_new(path)?, block: Vec::new(), hasher: Xxh3::new(), bytes: 0 })
+        Ok(Self { file: File::create_new(path)?, block: Vec::new(), hasher: Xxh3::new(), bytes: 0, written: 0 })
     }
 
     pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
@@ -43,6 +45,8 @@ impl BlockWriter {
     fn flush(&mut self) -> Result<()> {
         self.hasher.update(&self.block);
         self.file.write_all(&self.block)?;
+        crate::extent::start_writeback(self.file.file(), self.written, self.block.len());
+        self.written += self.block.len() as u64;
         self.block.clear();
         Ok(())
     }
@@ -51,7 +55,7 @@ impl BlockWriter {
     pub fn finish(mut self) -> Result<(FileEntry, File)> {
         self.flush()?;
         make_read_only(&self.file)?;
-        Ok((FileEntry { bytes: self.bytes, checksum: format!("{:016x}", self.hasher.digest()) }, self.file))
+        Ok((FileEntry { bytes: self.bytes, checksum: checksum_of(&self.hasher) }, self.file))
     }
 }
 

@@ -4,7 +4,7 @@ mod blocks;
 mod column;
 mod data_file;
 mod framing;
-mod repeats;
+
 mod spool;
 
 use std::collections::HashSet;
@@ -15,30 +15,35 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use chrono::Utc;
-use refmap_schemas::{IndexEntry, IndexKind, Origin, TableEntry, TableName, find_name};
+use refmap_schemas::{DATA_FILE, IndexEntry, IndexSpec, Origin, TableEntry, TableName, TableSpec};
 use uuid::Uuid;
 
 pub(crate) use self::blocks::{BLOCK_BYTES, BlockWriter, make_read_only, reserve};
 use self::data_file::DataFileWriter;
 pub(crate) use self::framing::{ALIGNMENT, Framing};
-use self::repeats::Repeats;
+
 pub(crate) use self::spool::Spool;
-use crate::index::{MAX_KEY_PARTS, Tuning, build_index};
+use crate::index::{Built, Tuning, build_index, resolve_index};
 use crate::ipc::Layout;
 use crate::mapping::Mapping;
 use crate::publish::sync_directory;
-use crate::table::{DATA_FILE, index_file};
-use crate::{Error, Lease, Result, Store, check_key_type};
+
+use crate::{Error, Lease, Result, Snapshot, Store, used_bytes};
 
 /// Batches are spooled in slices of about this size, however large they arrive.
 const SLICE_BYTES: usize = 8 << 20;
 
+const QUOTA_STEP_BYTES: usize = 64 << 20;
+
 /// Writes a new version of a table, in memory that does not grow with it. Dropping it leaves nothing behind.
 pub struct TableWriter {
+    store: Store,
+    /// Written since the quota was last checked.
+    unchecked_bytes: usize,
     name: TableName,
     version: Uuid,
     schema: SchemaRef,
-    key_columns: Vec<usize>,
+    indexes: Vec<(Option<TableName>, IndexSpec)>,
     data: DataFileWriter,
     lease: Lease,
     pub(crate) tuning: Tuning,
@@ -57,6 +62,11 @@ impl SealedTable {
         &self.entry
     }
 
+    /// A snapshot of this version alone, for checking it before it is published.
+    pub fn preview(&self, store: &Store) -> Result<Snapshot> {
+        store.snapshot_with(&self.name, &self.entry)
+    }
+
     /// How many rows were left out because another row has their key.
     pub fn repeats_removed(&self) -> usize {
         self.repeats_removed
@@ -64,31 +74,25 @@ impl SealedTable {
 }
 
 impl TableWriter {
-    /// An empty `key` gives a table with no index.
-    pub fn new(store: &Store, name: TableName, schema: &SchemaRef, key: &[String]) -> Result<Self> {
+    /// Of the definition, only the indexes are used.
+    pub fn new(store: &Store, name: TableName, schema: &SchemaRef, definition: &TableSpec) -> Result<Self> {
         let names = schema.fields().iter().map(|field| field.name().as_str());
         let mut seen = HashSet::new();
-        if let Some(repeated) = names.clone().find(|&name| !seen.insert(name)) {
+        if let Some(repeated) = names.into_iter().find(|&name| !seen.insert(name)) {
             return Err(Error::RepeatedColumn(repeated.into()));
         }
-        let mut key_columns = Vec::new();
-        for part in key {
-            let column = find_name("column", part, names.clone())?;
-            check_key_type(schema.field(column))?;
-            if key_columns.contains(&column) || key_columns.len() == MAX_KEY_PARTS {
-                let problem = format!("a key names up to {MAX_KEY_PARTS} columns, each once");
-                return Err(Error::UnusableKey { column: part.clone(), problem });
-            }
-            key_columns.push(column);
-        }
+        let resolve = |(name, index): (Option<&TableName>, _)| Ok((name.cloned(), resolve_index(index, schema)?));
+        let indexes = definition.all_indexes().map(resolve).collect::<Result<_>>()?;
         let version = Uuid::now_v7();
         let lease = store.lease(store.version_path(version))?;
         let data = DataFileWriter::new(schema, lease.path());
         Ok(Self {
+            store: store.clone(),
+            unchecked_bytes: 0,
             name,
             version,
             schema: schema.clone(),
-            key_columns,
+            indexes,
             data,
             lease,
             tuning: Tuning::with_random_seed()?,
@@ -100,33 +104,43 @@ impl TableWriter {
         if !expected.eq(batch.columns().iter().map(|column| column.data_type())) {
             return Err(ArrowError::SchemaError("a batch's types differ from the table's".into()).into());
         }
-        slices(batch).try_for_each(|(_, slice)| self.data.append(&slice))
+        for (_, slice) in slices(batch) {
+            self.data.append(&slice)?;
+            self.unchecked_bytes += used_bytes(&slice);
+            if self.unchecked_bytes > QUOTA_STEP_BYTES {
+                self.unchecked_bytes = 0;
+                self.store.check_room(0)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Finishes the data file, applies the origin's rule for duplicates, and builds the index.
+    /// Finishes the data file, applies the rule for duplicates, and builds the indexes.
     pub fn seal(self, origin: Origin) -> Result<SealedTable> {
-        let (data_path, index_path) = (self.lease.path().join(DATA_FILE), self.lease.path().join(index_file(0)));
+        let data_path = self.lease.path().join(DATA_FILE);
         let (data, data_file) = self.data.finish(&data_path)?;
         let mapping = Mapping::open(&data_path, data.bytes)?;
         let layout = Layout::parse(&mapping)?;
         let table = layout.decode(&layout.checksum)?;
 
         let mut indexes = Vec::new();
-        if !self.key_columns.is_empty() {
-            let mut repeats = Repeats::new(&table, origin.definition.duplicates);
-            let (file, written) = build_index(&index_path, &table, &self.key_columns, &self.tuning, &mut |repeat| {
-                repeats.settle(repeat)
-            })?;
-            // Readers with no index must see the same rows as lookups do, so repeats leave the data file too.
-            if let Some(kept) = repeats.finish(&self.key_columns)? {
-                [data_path, index_path].iter().try_for_each(fs_err::remove_file)?;
-                let data = copy_rows(&table, &kept, &self.lease)?;
-                let repeats_removed = kept.len() - kept.count_set_bits();
-                return Ok(SealedTable { repeats_removed, ..Self { data, ..self }.seal(origin)? });
+        for (number, (name, definition)) in self.indexes.iter().enumerate() {
+            let Built { files, kept } = build_index(self.lease.path(), number, &table, definition, &self.tuning)?;
+            // Readers with no index must see the same rows as the table's own does, so repeats leave the data too.
+            if let Some(kept) = kept.as_ref().filter(|_| name.is_none()) {
+                files.values().map(|(_, file)| file.path()).chain([&*data_path]).try_for_each(fs_err::remove_file)?;
+                let data = copy_rows(&table, kept, &self.lease)?;
+                let sealed = Self { data, ..self }.seal(origin).map_err(|error| as_written(error, kept))?;
+                return Ok(SealedTable { repeats_removed: kept.len() - kept.count_set_bits(), ..sealed });
             }
-            written.sync_all()?;
-            let columns = self.key_columns.iter().map(|&column| self.schema.field(column).name().clone()).collect();
-            indexes.push(IndexEntry { kind: IndexKind::Equality, columns, file });
+            files.values().try_for_each(|(_, file)| file.sync_all())?;
+            let files = files.into_iter().map(|(name, (entry, _))| (name, entry)).collect();
+            indexes.push(IndexEntry {
+                name: name.clone(),
+                definition: definition.clone(),
+                hides_rows: kept.is_some(),
+                files,
+            });
         }
         data_file.sync_all()?;
         sync_directory(self.lease.path())?;
@@ -143,10 +157,17 @@ impl TableWriter {
     }
 }
 
+/// The error with its rows numbered as they were before all but `kept` were removed.
+fn as_written(mut error: Error, kept: &BooleanBuffer) -> Error {
+    if let Error::Unindexable { rows, .. } = &mut error {
+        rows.iter_mut().for_each(|row| *row = kept.set_indices().nth(*row).unwrap_or(*row));
+    }
+    error
+}
+
 fn slices(batch: &RecordBatch) -> impl Iterator<Item = (usize, RecordBatch)> {
-    let column_bytes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
     let rows = batch.num_rows();
-    let step = (rows / column_bytes.sum::<usize>().div_ceil(SLICE_BYTES).max(1)).clamp(1, 1 << 16);
+    let step = (rows / used_bytes(batch).div_ceil(SLICE_BYTES).max(1)).clamp(1, 1 << 16);
     (0..rows).step_by(step).map(move |start| (start, batch.slice(start, step.min(rows - start))))
 }
 

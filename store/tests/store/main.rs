@@ -8,6 +8,7 @@ mod versions;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use refmap_schemas::{IndexSpec, TableSpec};
 use refmap_store::{SealedTable, Store, Table, TableWriter};
 
 fn new_store() -> (tempfile::TempDir, Store) {
@@ -17,7 +18,7 @@ fn new_store() -> (tempfile::TempDir, Store) {
 }
 
 fn seal(store: &Store, name: &str, batches: &[RecordBatch], key: &[&str]) -> refmap_store::Result<SealedTable> {
-    let key: Vec<String> = key.iter().map(|part| part.to_string()).collect();
+    let key = TableSpec::indexed(IndexSpec::on(key));
     let mut writer = TableWriter::new(store, name.parse()?, batches[0].schema_ref(), &key)?;
     batches.iter().try_for_each(|batch| writer.append(batch))?;
     writer.seal(Default::default())

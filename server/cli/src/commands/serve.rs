@@ -1,8 +1,10 @@
 use std::io::{IsTerminal, stderr};
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use refmap_engine::Pipeline;
-use refmap_serve::{Config, Limits, Security, serve};
+use refmap_serve::{Config, Limits, Security, Upstream, serve};
 
 use super::{Context, misuse};
 use crate::args::Serve;
@@ -20,6 +22,10 @@ pub fn run(context: &Context, arguments: Serve) -> Result<()> {
     let config = Config {
         store: context.store.clone(),
         pipelines: arguments.pipelines.iter().map(open).collect::<Result<_, _>>()?,
+        upstream: arguments
+            .follow
+            .map(|url| Upstream::open(&url, context.client_options()).map(Arc::new))
+            .transpose()?,
         flight_address: arguments.listen,
         http_address: arguments.http,
         security: Security {
@@ -30,7 +36,7 @@ pub fn run(context: &Context, arguments: Serve) -> Result<()> {
             insecure: arguments.insecure,
         },
         limits: Limits {
-            threads: context.threads,
+            budget: context.budget,
             requests: arguments.max_requests.into(),
             query_time: arguments.query_timeout,
             query_memory_bytes: arguments.query_memory.as_u64() as usize,

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use bytesize::ByteSize;
 use indicatif::{HumanCount, HumanDuration};
@@ -19,6 +21,8 @@ pub fn status(context: &Context, as_json: bool, server: &Server) -> Result<()> {
     }
     let mut lines = vec![format!("Store     {}", status.store)];
     lines.extend(status.snapshot.map(|snapshot| format!("Snapshot  {snapshot}")));
+    let quota = status.quota_bytes.map_or(String::new(), |quota| format!(" of a quota of {}", ByteSize(quota)));
+    lines.extend((status.used_bytes > 0).then(|| format!("On disk   {}{quota}", ByteSize(status.used_bytes))));
     lines.push(match &status.tables[..] {
         [] => "No tables. Load one with `refmap load NAME SOURCE --key COLUMN`.".into(),
         tables => list_tables(tables),
@@ -31,7 +35,20 @@ pub fn status(context: &Context, as_json: bool, server: &Server) -> Result<()> {
             count(status.old_versions.len() as u64, "old version")
         ));
     }
+    let readers: BTreeMap<u32, _> =
+        status.tables.iter().flat_map(|table| &table.readers).map(|reader| (reader.pid, reader)).collect();
+    lines.extend(readers.values().map(|reader| {
+        format!("Reader    {} {}, with {} of its own memory", reader.name, reader.pid, ByteSize(reader.private_bytes))
+    }));
+    lines.extend(
+        status.unfinished_jobs.iter().map(|job| format!("The job in {job} is unfinished, and keeps its tables")),
+    );
+    lines.extend(status.warning.iter().map(|warning| format!("note: {warning}")));
     lines.extend(status.tables.iter().filter_map(|table| table.problem.clone()));
+    if let Some(server) = &status.server {
+        lines.extend(server.following.as_ref().map(|url| format!("Following {url}")));
+        lines.extend(server.follow_error.as_ref().map(|error| format!("  its last pull failed: {error}")));
+    }
     for pipeline in status.server.iter().flat_map(|server| &server.pipelines) {
         lines.push(format!("Pipeline `{}` has enriched {}", pipeline.name, count(pipeline.events, "event")));
         lines.extend(pipeline.refresh_error.as_ref().map(|error| format!("  its last refresh failed: {error}")));
@@ -40,15 +57,15 @@ pub fn status(context: &Context, as_json: bool, server: &Server) -> Result<()> {
 }
 
 fn list_tables(tables: &[TableStatus]) -> String {
-    let headings = ["table", "rows", "key", "size", "in memory", "readers", "loaded", "version"];
+    let headings = ["table", "rows", "key", "on disk", "in memory", "readers", "loaded", "version"];
     let mut list =
-        print::table(headings.map(|heading| (heading, ["rows", "size", "in memory", "readers"].contains(&heading))));
+        print::table(headings.map(|heading| (heading, ["rows", "on disk", "in memory", "readers"].contains(&heading))));
     for table in tables {
         let (bytes, age) = (table.data_bytes + table.index_bytes, chrono::Utc::now() - table.loaded_at);
         list.add_row([
             table.name.clone(),
             HumanCount(table.rows).to_string(),
-            printable(&table.key.join(", ")),
+            printable(&table.indexes.join("; ")),
             ByteSize(bytes).to_string(),
             format!("{}%", 100 * table.resident_bytes / bytes.max(1)),
             table.readers.len().to_string(),
@@ -80,7 +97,14 @@ pub fn drop(context: &Context, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-pub fn gc(context: &Context, all: bool) -> Result<()> {
+pub fn gc(context: &Context, all: bool, abandons_jobs: bool) -> Result<()> {
+    for hold in context.store.holds() {
+        if abandons_jobs {
+            context.store.release(&hold.owner)?;
+        } else {
+            context.terminal.inform(&format!("Keeping the tables of the unfinished job in {}", hold.owner));
+        }
+    }
     let collected = context.store.collect(if all { Retention::None } else { Retention::Usual })?;
     let versions = |number: usize| count(number as u64, "old version");
     context.terminal.inform(&format!(
@@ -97,4 +121,12 @@ pub fn gc(context: &Context, all: bool) -> Result<()> {
             .inform(&format!("Kept {} as recent; `refmap gc --all` removes those too", versions(collected.retained)));
     }
     Ok(())
+}
+
+pub fn quota(context: &Context, size: Option<ByteSize>) -> Result<()> {
+    if let Some(size) = size {
+        context.store.set_quota(Some(size.as_u64()).filter(|&bytes| bytes > 0))?;
+    }
+    let quota = context.store.quota()?.map_or("no quota".into(), |quota| format!("a quota of {}", ByteSize(quota)));
+    print::line(&format!("The store holds {}, and has {quota}", ByteSize(context.store.used_bytes())))
 }

@@ -1,224 +1,253 @@
 //! A file job: event files in, and one enriched file for each, or one stream, out.
 
-mod folder;
+mod execute;
+mod explain;
+mod ledger;
+mod names;
+mod page;
+mod place;
+mod record;
 mod writer;
 
-use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::UInt64Type;
-use refmap_ingest::{Hints, Source};
-use refmap_store::{Lease, Snapshot};
+use arrow::datatypes::FieldRef;
+use refmap_ingest::{Hints, Source, SourceFile, find_files};
+use refmap_schemas::report::JobReport;
+use refmap_store::{Snapshot, Store};
 
-use self::folder::{Folder, output_names};
+use self::execute::Planned;
+use self::ledger::{Ledger, Work};
+pub use self::page::report_page;
+use self::place::Place;
+use self::record::{Record, Run, describe_tables};
 use self::writer::Writer;
 use crate::events::Events;
-use crate::load::find_inputs;
-use crate::output::{Encoding, Sink};
-use crate::pipeline::Plan;
-use crate::program::Counts;
-use crate::sql::{FILE_SHIFT, Query};
+use crate::output::Encoding;
+use crate::reading::with_best_reading;
 use crate::widening::{survey, with_widening};
-use crate::{Error, Format, Output, Pipeline, Progress, Result, StageReport};
-
-/// Below this, building dictionaries of whole tables would cost more than it saves.
-const SMALL_JOB_BYTES: u64 = 1 << 20;
-
-const MAX_READINGS: usize = 200;
-
-pub enum Destination<'a> {
-    Folder {
-        path: PathBuf,
-        format: Format,
-        /// Remove an earlier job's results that this one would not replace.
-        overwrite: bool,
-    },
-    Stream(Output<'a>),
-}
+use crate::{Budget, Diagnosis, Error, Format, Output, Pipeline, Progress, Result, check_match_rates};
 
 pub struct Job<'a> {
     pub pipeline: &'a Pipeline,
     pub snapshot: &'a Snapshot,
-    /// Paths, folders and globs, or `-` for standard input.
+    /// Paths, folders, globs and URLs, or `-` for standard input.
     pub inputs: &'a [PathBuf],
-    pub threads: usize,
+    pub budget: Budget,
+    pub diagnosis: Diagnosis,
     pub progress: Arc<dyn Progress>,
 }
 
-#[derive(Debug, Default)]
-pub struct JobReport {
-    pub inputs: usize,
-    pub rows_in: u64,
-    pub rows_out: u64,
-    pub stages: Vec<StageReport>,
-    pub outputs: Vec<PathBuf>,
+/// Where a job writes one file for each input.
+#[derive(Clone, Debug)]
+pub struct Folder {
+    /// A path, or a URL in object storage.
+    pub path: PathBuf,
+    pub format: Format,
+    /// Remove all earlier results, and do everything again.
+    pub overwrite: bool,
+    /// Keep the earlier results of inputs that this job does not name.
+    pub append: bool,
+    pub shard: Option<Shard>,
+}
+
+/// One of several jobs that divide the same inputs, and write one folder. They count from one.
+#[derive(Clone, Copy, Debug)]
+pub struct Shard {
+    pub number: usize,
+    pub count: usize,
+}
+
+pub struct Outcome {
+    /// What this job did.
+    pub report: JobReport,
+    /// How many inputs had results already.
+    pub done_earlier: usize,
+    /// All that the folder holds. None while other shards have yet to finish.
+    pub folder: Option<JobReport>,
+}
+
+/// The tables of the job that was left unfinished in this folder, if this store has them.
+/// With those in hand, nothing need be loaded.
+pub fn unfinished_snapshot(store: &Store, pipeline: &Pipeline, folder: &Path) -> Result<Option<Snapshot>> {
+    let run = Record::open_run(&Place::new(store, folder)?)?.filter(|run| run.pipeline == digest(pipeline));
+    Ok(run.and_then(|run| run.pin(store, None).ok()))
+}
+
+fn digest(pipeline: &Pipeline) -> String {
+    format!("{:016x}", pipeline.digest())
 }
 
 impl Job<'_> {
-    pub fn run(&self, destination: Destination<'_>) -> Result<JobReport> {
-        match destination {
-            Destination::Stream(output) => {
-                // What has been streamed cannot be redone, so the types are settled first.
-                let (mut source, _scratch) = self.open(None)?;
-                if source.is_sampled() {
-                    source = survey(&source, self.threads, &*self.progress)?;
-                }
-                let (source, plan) = self.plan(&Arc::new(source))?;
-                let encoding = Encoding::new(output.format(), plan.schema())?;
-                let writer = Writer::Stream(Sink::new(output, &encoding)?);
-                self.execute(&source, &plan, &encoding, writer)
-            }
-            Destination::Folder { path, format, overwrite } => {
-                let (source, _scratch) = self.open(Some(&path))?;
-                with_widening(source, self.threads, &*self.progress, |source| {
-                    let (source, plan) = self.plan(source)?;
-                    let encoding = Encoding::new(Some(format), plan.schema())?;
-                    let outputs = match &plan {
-                        Plan::Query(query) if !query.is_row_by_row() => {
-                            vec![(format!("result.{}", format.extension()), source.files().collect())]
-                        }
-                        _ => output_names(source.files(), format)
-                            .into_iter()
-                            .zip(source.files().map(|file| vec![file]))
-                            .collect(),
-                    };
-                    let writer = Writer::files(Folder::open(&path, outputs, overwrite)?, format, &encoding);
-                    self.execute(&source, &plan, &encoding, writer)
-                })
+    pub fn stream(&self, output: Output<'_>) -> Result<JobReport> {
+        // What has been streamed cannot be redone, so the types are settled first.
+        let (start, mut source) = (Instant::now(), self.open_source()?);
+        if source.is_sampled() {
+            source = survey(&source, self.budget.threads(), &*self.progress)?;
+        }
+        let planned = self.plan(self.snapshot, &Arc::new(source), None)?;
+        let report = self.write_stream(&planned, output)?;
+        planned.source.notices().iter().for_each(|notice| self.progress.notice(notice));
+        if let left_out @ 1.. = report.rows_rejected + report.rows_unreadable {
+            self.progress
+                .notice(&format!("{left_out} row(s) were rejected; only a job with an output folder keeps those"));
+        }
+        check_match_rates(&report.stages).map(|()| self.label(report, self.snapshot, start))
+    }
+
+    /// Enriches the inputs that have no results in the folder yet. One that cannot be read is listed in the report,
+    /// and stops no other.
+    pub fn run(&self, folder: &Folder) -> Result<Outcome> {
+        let files = find_files(self.snapshot.store(), self.inputs, Some(&folder.path))?;
+        let mut needs_survey = false;
+        loop {
+            if let Some(outcome) = self.attempt(folder, &files, &mut needs_survey)? {
+                return Ok(outcome);
             }
         }
     }
 
-    /// Checks the pipeline against the inputs, and describes its plan and its output.
-    pub fn explain(&self) -> Result<String> {
-        let (source, _scratch) = self.open(None)?;
-        with_widening(source, self.threads, &*self.progress, |source| {
-            let (source, plan) = self.plan(source)?;
-            plan.explain(&self.events(&source))
-        })
-    }
-
-    fn open(&self, output_folder: Option<&std::path::Path>) -> Result<(Source, Option<Lease>)> {
-        let (files, scratch) = find_inputs(self.snapshot.store(), self.inputs, output_folder)?;
-        Ok((Source::open(files, self.pipeline.read_settings(), Hints::default(), self.threads)?, scratch))
-    }
-
-    fn events(&self, source: &Arc<Source>) -> Events {
-        Events::Files { source: source.clone(), progress: self.progress.clone() }
-    }
-
-    /// Plans the job, and again if that shows columns which should have been read as text.
-    fn plan(&self, source: &Arc<Source>) -> Result<(Arc<Source>, Plan)> {
-        let (plan, text_columns) = match self.pipeline.plan(self.snapshot, &self.events(source), self.threads) {
-            Err(error) if matches!(error.root(), Error::Sql(_)) => {
-                return self
-                    .reread(source, &error, &mut (0..MAX_READINGS))
-                    .map_or(Err(error), |source| self.plan(&source));
-            }
-            planned => planned?,
+    /// None if the folder's record has changed, so that what is left to do must be decided again.
+    fn attempt(&self, folder: &Folder, files: &[SourceFile], needs_survey: &mut bool) -> Result<Option<Outcome>> {
+        let (start, store) = (Instant::now(), self.snapshot.store());
+        let mut ledger = Ledger::open(store, folder, digest(self.pipeline), files, &*self.progress)?;
+        let snapshot = match ledger.open_run() {
+            None => self.snapshot.narrow(|name| self.pipeline.mentions(name.as_str())),
+            Some(run) => run.pin(store, Some(self.snapshot)).map_err(|_| {
+                let hint = "hint: pull them from the store that began it, or start again with --overwrite";
+                ledger.place.refuse(format!(
+                    "its unfinished job reads the tables of snapshot {}, which this store lacks\n{hint}",
+                    run.snapshot
+                ))
+            })?,
         };
-        if !text_columns.is_empty() {
-            return self.plan(&Arc::new(source.with_text_columns(text_columns)?));
+        let (Work { files, pending, earlier, needs_survey: was_surveyed }, done_earlier) =
+            (ledger.work(files)?, ledger.done());
+        if ledger.used_other_tables(&snapshot) {
+            self.progress
+                .notice("the tables have changed since the earlier results were made; --overwrite does those again");
         }
-        plan.needed_columns().into_iter().try_for_each(|column| source.require_column(column))?;
-        Ok((source.clone(), plan))
-    }
-
-    /// A reading of the events under which the pipeline plans, though with the guessed types it gave `error`.
-    /// `upper(id)` should not fail on the day when every id happens to be digits.
-    fn reread(&self, source: &Source, error: &Error, attempts: &mut Range<usize>) -> Option<Arc<Source>> {
-        let message = error.to_string();
-        let wants_text = ["String", "Utf8", "LIKE"].iter().any(|word| message.contains(word));
-        let is_suspect = |&column: &usize| wants_text && self.pipeline.names(source.schema().field(column).name());
-        for other in (0..source.schema().fields().len())
-            .filter(is_suspect)
-            .filter_map(|column| source.with_other_reading(column))
-        {
-            attempts.next()?;
-            let other = Arc::new(other);
-            let found = match self.pipeline.plan(self.snapshot, &self.events(&other), self.threads) {
-                Ok(_) => Some(other),
-                Err(next) if next.to_string() != message => self.reread(&other, &next, attempts),
-                Err(_) => None,
-            };
-            if found.is_some() {
-                return found;
+        let mut report = JobReport::default();
+        if !pending.is_empty() {
+            let hints = Hints { earlier, is_lenient: true, ..Hints::default() };
+            let mut source = Source::open(files, self.pipeline.read_settings(), hints, self.budget.threads())?;
+            if source.is_sampled() && (was_surveyed || *needs_survey) {
+                source = survey(&source, self.budget.threads(), &*self.progress)?;
+            }
+            let enriched = self.enrich(folder, &mut ledger, &snapshot, source, &pending);
+            // Running again would meet the same error, so the tables need not wait for that.
+            if enriched.as_ref().is_err_and(Error::is_lasting) && folder.shard.is_none() && ledger.has_begun {
+                ledger.end()?;
+            }
+            match enriched? {
+                Enriched::Done(done) => report = *done,
+                Enriched::Again { is_widened } => {
+                    *needs_survey = is_widened;
+                    return Ok(None);
+                }
             }
         }
-        None
+        let report = self.label(report, &snapshot, start);
+        Ok(Some(Outcome { folder: ledger.conclude(&report)?, report, done_earlier }))
     }
 
-    fn execute(
+    /// Guessed types that prove too narrow give another attempt, since results of the narrow ones may be committed.
+    fn enrich(
         &self,
-        source: &Arc<Source>,
-        plan: &Plan,
-        encoding: &Encoding,
-        mut writer: Writer<'_>,
-    ) -> Result<JobReport> {
-        self.progress.begin("enriching", source.bytes());
-        let mut report = match plan {
-            Plan::Program { program, columns } => {
-                let repays_dictionaries = encoding.takes_dictionaries() && source.bytes() > SMALL_JOB_BYTES;
-                let shared = repays_dictionaries.then(|| program.with_dictionaries()).transpose()?;
-                let mut append = |file, chunk| writer.append(file, chunk);
-                let (running, mut counts) = (shared.as_ref().unwrap_or(program), Counts::default());
-                let mut count = |piece: &Counts| {
-                    counts.add(piece);
-                    Ok(())
-                };
-                self.events(source).run(columns, running, encoding, self.threads, &mut append, &mut count)?;
-                JobReport {
-                    rows_in: counts.rows_in,
-                    rows_out: counts.rows_out,
-                    stages: program.report(&counts),
-                    ..JobReport::default()
-                }
-            }
-            Plan::Query(query) => write_query(query, encoding, &mut writer, &*self.progress)?,
+        folder: &Folder,
+        ledger: &mut Ledger<'_>,
+        snapshot: &Snapshot,
+        source: Source,
+        pending: &[(usize, String)],
+    ) -> Result<Enriched> {
+        let chosen: Vec<usize> = pending.iter().map(|(file, _)| *file).collect();
+        let planned = with_widening(source, self.budget.threads(), &*self.progress, |source| {
+            self.plan(snapshot, source, Some(&chosen))
+        })?;
+        let Planned { source, plan, .. } = &planned;
+        if folder.shard.is_some() && !plan.is_row_by_row() {
+            return Err(Error::Invalid(
+                "this query works on all its inputs at once, so it cannot be split into shards".into(),
+            ));
+        }
+        let encoding = Encoding::new(Some(folder.format), plan.schema())?;
+        let describe = |field: &FieldRef| (field.name().clone(), field.data_type().to_string());
+        let run = Run {
+            number: 0,
+            pipeline: digest(self.pipeline),
+            format: folder.format.extension().into(),
+            snapshot: snapshot.manifest().snapshot,
+            tables: describe_tables(snapshot),
+            events: plan.read_columns().into_iter().map(|column| describe(&source.schema().fields()[column])).collect(),
+            output: plan.schema().fields().iter().map(describe).collect(),
+            is_surveyed: !source.is_sampled(),
+            is_row_by_row: plan.is_row_by_row(),
+            shards: folder.shard.map(|shard| (shard.count, source.files().map(SourceFile::location).collect())),
         };
-        report.inputs = source.files().len();
-        report.outputs = writer.finish(self.snapshot.manifest().snapshot.to_string())?;
-        source.notices().iter().for_each(|notice| self.progress.notice(notice));
-        Ok(report)
-    }
-}
-
-fn write_query(
-    query: &Query,
-    encoding: &Encoding,
-    writer: &mut Writer<'_>,
-    progress: &dyn Progress,
-) -> Result<JobReport> {
-    query.unindexed_joins().for_each(|reason| progress.notice(&reason));
-    let (mut encoder, mut output, mut rows_out) = (encoding.encoder(), 0, 0);
-    for batch in query.numbered_batches(progress)? {
-        for (file, part) in split_by_file(batch?, query.is_row_by_row()) {
-            if file != output {
-                encoder.flush()?.map_or(Ok(()), |chunk| writer.append(output, chunk))?;
-                output = file;
+        let Some(run) = ledger.begin(run)? else { return Ok(Enriched::Again { is_widened: !source.is_sampled() }) };
+        let snapshot = snapshot.manifest().snapshot.to_string();
+        let writer = Writer { place: &ledger.place, source, format: folder.format, encoding: &encoding, run, snapshot };
+        let (mut report, failures) = match self.write_files(&planned, &writer, pending) {
+            Err(error) if source.is_sampled() && error.may_be_cured_by_survey(source) => {
+                return Ok(Enriched::Again { is_widened: true });
             }
-            rows_out += part.num_rows() as u64;
-            encoder.write(part)?.map_or(Ok(()), |chunk| writer.append(output, chunk))?;
+            Ok((_, failures))
+                if source.is_sampled() && failures.values().any(|error| error.may_be_cured_by_survey(source)) =>
+            {
+                return Ok(Enriched::Again { is_widened: true });
+            }
+            written => written?,
+        };
+        source.notices().iter().for_each(|notice| self.progress.notice(notice));
+        let files: Vec<&SourceFile> = source.files().collect();
+        report.failed = failures.iter().map(|(&file, error)| (files[file].location(), error.to_string())).collect();
+        match failures.into_values().next() {
+            Some(only) if files.len() == 1 && ledger.done() == 0 => Err(only),
+            _ => Ok(Enriched::Done(Box::new(report))),
         }
     }
-    encoder.flush()?.map_or(Ok(()), |chunk| writer.append(output, chunk))?;
-    Ok(JobReport { rows_in: query.events_read(), rows_out, stages: query.stages(), ..JobReport::default() })
+
+    fn label(&self, report: JobReport, snapshot: &Snapshot, start: Instant) -> JobReport {
+        let (pipeline, snapshot) =
+            (self.pipeline.path().display().to_string(), snapshot.manifest().snapshot.to_string());
+        JobReport { pipeline, snapshot, seconds: start.elapsed().as_secs_f64(), ..report }
+    }
+
+    fn open_source(&self) -> Result<Source> {
+        let files = find_files(self.snapshot.store(), self.inputs, None)?;
+        Ok(Source::open(files, self.pipeline.read_settings(), Hints::default(), self.budget.threads())?)
+    }
+
+    /// Plans the job for all the source's files, or for the chosen ones.
+    fn plan(&self, snapshot: &Snapshot, source: &Arc<Source>, chosen: Option<&[usize]>) -> Result<Planned> {
+        let events = |source: &Arc<Source>| {
+            chosen.into_iter().fold(Events::of_files(source, self.budget, &self.progress), Events::only)
+        };
+        let plan = |source: &Arc<Source>| self.pipeline.plan(snapshot, &events(source), self.budget);
+        let (source, plan) = with_best_reading(source, &|column| self.pipeline.names(column), &plan)?;
+        if let Some(lacking) = plan.needed_columns().into_iter().find(|&column| source.require_column(column).is_err())
+        {
+            return self.plan(snapshot, &Arc::new(source.failing_files_without(lacking)?), chosen);
+        }
+        Ok(Planned { events: events(&source), source, plan })
+    }
 }
 
-/// The rows of each input file, without the last column, which numbers them.
-fn split_by_file(mut batch: RecordBatch, is_numbered: bool) -> Vec<(usize, RecordBatch)> {
-    if !is_numbered {
-        return vec![(0, batch)];
+enum Enriched {
+    Done(Box<JobReport>),
+    Again { is_widened: bool },
+}
+
+impl std::str::FromStr for Shard {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parsed = text
+            .split_once('/')
+            .and_then(|(number, count)| Some(Self { number: number.parse().ok()?, count: count.parse().ok()? }));
+        let unfit = || Error::Invalid(format!("`{text}` is not a shard such as 3/8, which counts from 1"));
+        parsed.filter(|shard| (1..=shard.count).contains(&shard.number)).ok_or_else(unfit)
     }
-    let numbers = batch.remove_column(batch.num_columns() - 1);
-    let runs =
-        numbers.as_primitive::<UInt64Type>().values().chunk_by(|one, next| one >> FILE_SHIFT == next >> FILE_SHIFT);
-    let mut start = 0;
-    runs.map(|run| {
-        start += run.len();
-        ((run[0] >> FILE_SHIFT) as usize, batch.slice(start - run.len(), run.len()))
-    })
-    .collect()
 }

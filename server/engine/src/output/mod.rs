@@ -10,6 +10,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
 
 use self::parquet::{ParquetEncoding, ParquetFile, RowGroup, RowGroupEncoder};
+pub(crate) use self::text::{bad_rows_as_json, json_lines};
 use crate::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use arrow::datatypes::Schema;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, when};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
 use indexmap::IndexMap;
@@ -55,8 +55,14 @@ pub(super) struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
-    /// The column of that name, else the value of that SQL.
-    pub fn evaluate(&mut self, text: &str, columns: &Columns, builder: &mut Builder<'_>) -> Result<Slot> {
+    /// The column of that name, else the value of that SQL. With a guard, SQL runs only where that is true.
+    pub fn evaluate(
+        &mut self,
+        text: &str,
+        guard: Option<Slot>,
+        columns: &Columns,
+        builder: &mut Builder<'_>,
+    ) -> Result<Slot> {
         let unknown = match find_column(columns, text) {
             Ok(position) => return Ok(columns[position]),
             Err(unknown @ NameError::Unknown { .. }) => unknown,
@@ -78,7 +84,10 @@ impl Compiler<'_> {
         let direct = spelled_columns(&expression, &schema).into_iter().map(|column| used[&column.name]);
         let sources = direct.flat_map(|slot| self.spelled_from.get(&slot).cloned().unwrap_or([slot].into())).collect();
         let bound = builder.bind(expression, &mut |_, column| Ok(used[&column.name]))?;
-        let slot = builder.evaluate(bound)?;
+        let slot = builder.evaluate(match guard {
+            Some(guard) => when(Builder::refer(guard), bound).end()?,
+            None => bound,
+        })?;
         self.spelled_from.entry(slot).or_insert(sources);
         Ok(slot)
     }
@@ -91,6 +100,16 @@ impl Compiler<'_> {
         if expression.exists(spans_rows)? {
             return Err(Error::Invalid(NOT_ROW_BY_ROW.into()));
         }
+        self.simplify(expression, schema)
+    }
+
+    /// Evaluates a bound expression whose types may still need coercing.
+    pub fn combine(&self, expression: Expr, builder: &mut Builder<'_>) -> Result<Slot> {
+        let schema = DFSchema::try_from(builder.inputs_of(&expression).1)?;
+        builder.evaluate(self.simplify(expression, schema)?)
+    }
+
+    fn simplify(&self, expression: Expr, schema: DFSchema) -> Result<Expr> {
         let schema = Arc::new(schema);
         let context = SimplifyContext::builder()
             .with_schema(schema.clone())

@@ -1,6 +1,7 @@
 //! A pipeline file, and the plan that it gives for some events.
 
 mod expression;
+mod lookup;
 mod stages;
 
 use std::collections::BTreeSet;
@@ -8,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use refmap_schemas::{Param, PipelineSpec, ReadSettings, Stage};
-use refmap_store::{Snapshot, describe_type};
+use refmap_schemas::{Lines, Param, PipelineSpec, ReadSettings, Stage};
+use refmap_store::{Snapshot, describe_type, split_address};
 
 use crate::events::Events;
 use crate::sql::{Planned, Query, SqlOptions, plan_sql};
-use crate::{Error, Function, Program, Result, TableRequest, TableSource};
+use crate::{Budget, Error, Function, Program, Result, TableRequest, TableSource};
 
 /// Far above any real pipeline or query.
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -23,9 +24,13 @@ pub struct Pipeline {
     /// As the user gave it, for messages.
     shown_path: PathBuf,
     path: PathBuf,
+    text: String,
     spec: PipelineSpec,
+    lines: Lines,
     sql: Option<String>,
     functions: Vec<Arc<dyn Function>>,
+    /// Whether its stages note each value that they see.
+    is_traced: bool,
 }
 
 pub(crate) enum Plan {
@@ -40,25 +45,46 @@ pub(crate) enum Plan {
 impl Pipeline {
     /// Reads a TOML pipeline, or a `.sql` file with one query. `settings` override its parameters.
     pub fn open(path: impl AsRef<Path>, settings: &[(String, Param)]) -> Result<Self> {
-        let shown_path = path.as_ref();
-        let text = read_text(shown_path)?;
+        let (shown_path, text) = (path.as_ref(), read_text(path.as_ref())?);
         let folder = shown_path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let folder = fs_err::canonicalize(folder)?;
-        let parse = || -> Result<_> {
-            if shown_path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql")) {
-                let mut spec = PipelineSpec::default();
-                // A bare query has nowhere to declare its parameters.
-                settings.iter().for_each(|(name, _)| spec.params.insert(name, Param::Text(String::new())));
-                return Ok((spec, Some(text)));
-            }
-            let spec = PipelineSpec::parse(&text)?;
-            let sql = spec.sql.as_ref().map(|file| read_text(&folder.join(file))).transpose()?;
-            Ok((spec, sql))
+        let path = fs_err::canonicalize(folder)?.join(shown_path.file_name().unwrap_or_default());
+        let parsed = Self::parse(path, text, settings, |file| read_text(&folder.join(file)));
+        Ok(Self { shown_path: shown_path.into(), ..parsed.map_err(|error| error.context(shown_path.display()))? })
+    }
+
+    /// The pipeline of another machine's file, given its [`Self::texts`].
+    pub fn from_texts(
+        path: PathBuf,
+        (text, sql): (String, Option<String>),
+        settings: &[(String, Param)],
+    ) -> Result<Self> {
+        Self::parse(path, text, settings, |_| Ok(sql.unwrap_or_default()))
+    }
+
+    fn parse(
+        path: PathBuf,
+        text: String,
+        settings: &[(String, Param)],
+        read_sql: impl FnOnce(&str) -> Result<String>,
+    ) -> Result<Self> {
+        let (mut spec, lines, sql) = if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("sql"))
+        {
+            let mut spec = PipelineSpec::default();
+            // A bare query has nowhere to declare its parameters.
+            settings.iter().for_each(|(name, _)| spec.params.insert(name, Param::Text(String::new())));
+            (spec, Lines::default(), Some(text.clone()))
+        } else {
+            let (spec, lines) = PipelineSpec::parse(&text)?;
+            let sql = spec.sql.as_deref().map(read_sql).transpose()?;
+            (spec, lines, sql)
         };
-        let (mut spec, sql) = parse().map_err(|error| error.context(shown_path.display()))?;
         settings.iter().try_for_each(|(name, value)| spec.params.set(name, value))?;
-        let path = folder.join(shown_path.file_name().unwrap_or_default());
-        Ok(Self { shown_path: shown_path.into(), path, spec, sql, functions: Vec::new() })
+        Ok(Self { shown_path: path.clone(), path, text, spec, lines, sql, functions: Vec::new(), is_traced: false })
+    }
+
+    /// The text of its file, and of its query if it has one.
+    pub fn texts(&self) -> (&str, Option<&str>) {
+        (&self.text, self.sql.as_deref())
     }
 
     pub fn path(&self) -> &Path {
@@ -69,9 +95,18 @@ impl Pipeline {
     pub fn tables(&self) -> Result<Vec<TableRequest>> {
         let folder = self.path.parent().unwrap_or(&self.path);
         let request = |(name, spec): (&refmap_schemas::TableName, &refmap_schemas::TableSpec)| {
+            let blame = |error: Error| {
+                self.blame(self.lines.tables.get(name.as_str()).copied(), error.context(format!("table `{name}`")))
+            };
+            if let Some(problem) = spec.all_indexes().find_map(|(_, index)| index.problem()) {
+                return Err(blame(Error::Invalid(problem.into())));
+            }
             let mut spec = spec.clone();
             for source in &mut spec.source {
-                *source = refmap_ingest::anchor(folder, &self.spec.params.substitute(source)?);
+                *source = refmap_ingest::anchor(
+                    folder,
+                    &self.spec.params.substitute(source).map_err(|error| blame(error.into()))?,
+                );
             }
             Ok(TableRequest {
                 name: name.clone(),
@@ -80,12 +115,32 @@ impl Pipeline {
                 declared_in: Some(self.path.clone()),
             })
         };
-        self.spec
-            .tables
-            .iter()
-            .map(request)
-            .collect::<Result<_>>()
-            .map_err(|error| error.context(self.shown_path.display()))
+        self.spec.tables.iter().map(request).collect()
+    }
+
+    /// Says where in the file an error lies.
+    fn blame(&self, line: Option<usize>, error: Error) -> Error {
+        let line = line.map_or(String::new(), |line| format!(", line {line}"));
+        error.context(format!("{}{line}", self.shown_path.display()))
+    }
+
+    /// The pipeline that only keeps the events for which `condition` holds.
+    pub(crate) fn filtering(&self, condition: &str) -> Self {
+        let spec = PipelineSpec {
+            stages: vec![Stage::Filter(condition.into())],
+            output: Default::default(),
+            ..self.spec.clone()
+        };
+        Self { shown_path: "--row".into(), spec, lines: Lines::default(), sql: None, ..self.clone() }
+    }
+
+    pub(crate) fn traced(&self) -> Self {
+        Self { is_traced: true, ..self.clone() }
+    }
+
+    fn sql_options(&self, budget: Budget) -> SqlOptions {
+        let (params, functions) = (self.spec.params.clone(), self.functions.clone());
+        SqlOptions { params, functions, is_traced: self.is_traced, ..SqlOptions::within(budget) }
     }
 
     /// Overrides settings of the file's `[events]`.
@@ -107,9 +162,14 @@ impl Pipeline {
     /// Whether the pipeline may read this table. It errs towards yes.
     pub fn mentions(&self, table: &str) -> bool {
         let table = table.to_lowercase();
-        let looks_up = |stage: &Stage| matches!(stage, Stage::Lookup(lookup) if lookup.table.to_lowercase() == table);
-        self.spec.stages.iter().any(looks_up)
+        let lookups = self
+            .spec
+            .stages
+            .iter()
+            .filter_map(|stage| if let Stage::Lookup(lookup) = stage { Some(lookup) } else { None });
+        lookups.flat_map(|stage| stage.chain()).any(|lookup| split_address(&lookup.table).0.to_lowercase() == table)
             || self.sql.as_ref().is_some_and(|sql| sql.to_lowercase().contains(&table))
+            || self.names(&format!("'{table}"))
     }
 
     pub(crate) fn read_settings(&self) -> &ReadSettings {
@@ -119,9 +179,11 @@ impl Pipeline {
     /// All the SQL in the pipeline.
     fn expressions(&self) -> impl Iterator<Item = &String> {
         let stages = self.spec.stages.iter().flat_map(|stage| match stage {
-            Stage::Lookup(lookup) => lookup.on.as_deref().unwrap_or_default(),
-            Stage::Derive(columns) => columns,
-            Stage::Filter(condition) => std::slice::from_ref(condition),
+            Stage::Lookup(stage) => {
+                stage.chain().flat_map(|lookup| lookup.on.iter().flatten()).chain(&stage.when).collect()
+            }
+            Stage::Derive(columns) => columns.iter().collect(),
+            Stage::Filter(condition) => vec![condition],
         });
         stages.chain(&self.sql)
     }
@@ -143,28 +205,17 @@ impl Pipeline {
         &self,
         snapshot: &Snapshot,
         events: &Events,
-        threads: usize,
+        budget: Budget,
     ) -> Result<(Plan, BTreeSet<String>)> {
-        let planned = match &self.sql {
-            None => stages::lower(&self.spec, &self.functions, snapshot, events).map(|(program, text_columns)| {
-                (Plan::Program { columns: program.input_columns(), program: Arc::new(program) }, text_columns)
-            }),
-            Some(sql) => {
-                let options = SqlOptions {
-                    threads,
-                    use_indexes: true,
-                    params: self.spec.params.clone(),
-                    functions: self.functions.clone(),
-                    memory_bytes: None,
-                };
-                plan_sql(sql, snapshot, Some(events), &options).and_then(|Planned { query, text_columns }| {
-                    query.check_column_names()?;
-                    let plan = query.as_program().map(|(program, columns)| Plan::Program { program, columns });
-                    Ok((plan.unwrap_or_else(|| Plan::Query(Box::new(query))), text_columns))
-                })
-            }
+        let Some(sql) = &self.sql else {
+            let (program, text_columns) = stages::lower(self, snapshot, events)?;
+            return Ok((Plan::Program { columns: program.input_columns(), program: Arc::new(program) }, text_columns));
         };
-        planned.map_err(|error| error.context(self.shown_path.display()))
+        let planned = plan_sql(sql, snapshot, Some(events), &self.sql_options(budget));
+        let Planned { query, text_columns } = planned.map_err(|error| self.blame(None, error))?;
+        query.check_column_names().map_err(|error| self.blame(None, error))?;
+        let plan = query.as_program().map(|(program, columns)| Plan::Program { program, columns });
+        Ok((plan.unwrap_or_else(|| Plan::Query(Box::new(query))), text_columns))
     }
 }
 
@@ -182,6 +233,18 @@ impl Plan {
             Self::Program { program, .. } => program.schema(),
             Self::Query(query) => query.schema(),
         }
+    }
+
+    /// The event columns that it reads at all.
+    pub fn read_columns(&self) -> Vec<usize> {
+        match self {
+            Self::Program { columns, .. } => columns.clone(),
+            Self::Query(query) => query.event_columns(),
+        }
+    }
+
+    pub fn is_row_by_row(&self) -> bool {
+        !matches!(self, Self::Query(query) if !query.is_row_by_row())
     }
 
     /// The event columns that some stage depends on.

@@ -1,6 +1,6 @@
 //! Builds a program, one stage after another. Pipeline files and SQL both lower through this.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -10,12 +10,21 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, ident, when};
 use datafusion::physical_expr::create_physical_expr;
+use refmap_schemas::report::StageKind;
 use refmap_store::Table;
 
 use super::Program;
-use super::counts::{Stage, StageKind};
+use super::counts::Stage;
+use super::misses::{Count, Reject};
 use super::step::{Op, Step};
 use crate::Result;
+use crate::function::{as_lookup, row_type};
+
+/// The most earlier lookups that a null key is traced back to.
+const MAX_BLAMED: usize = 8;
+
+/// The columns that a rejected event gains.
+const REJECT_COLUMNS: [&str; 2] = ["_stage", "_reason"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slot(pub(super) usize);
@@ -25,7 +34,8 @@ pub(crate) type Scope<'a> = &'a mut dyn FnMut(&mut Builder<'_>, &Column) -> Resu
 
 enum Origin {
     Input(usize),
-    Gather { table: Arc<Table>, column: usize, rows: Slot },
+    /// One of the gathers, and its row ids.
+    Gather(Op, Slot),
     Step,
 }
 
@@ -34,6 +44,8 @@ struct Value {
     origin: Origin,
     /// Inputs and gathers cost nothing until something reads them.
     is_ready: bool,
+    /// The blame of each lookup whose miss could leave this null.
+    blames: Vec<Slot>,
 }
 
 pub(crate) struct Builder<'a> {
@@ -42,12 +54,26 @@ pub(crate) struct Builder<'a> {
     inputs: Vec<(usize, Slot)>,
     steps: Vec<Step>,
     stages: Vec<Stage>,
+    /// The position of the stage that new steps belong to.
+    current: usize,
+    is_traced: bool,
+    /// The row ids of each call of `lookup`, by its table and its probe.
+    calls: HashMap<(String, Vec<Slot>), Slot>,
 }
 
 impl<'a> Builder<'a> {
     /// Also returns a slot for each input column.
-    pub fn new(state: &'a SessionState, input: &Schema) -> (Self, Vec<Slot>) {
-        let mut builder = Self { state, values: Vec::new(), inputs: Vec::new(), steps: Vec::new(), stages: Vec::new() };
+    pub fn new(state: &'a SessionState, input: &Schema, is_traced: bool) -> (Self, Vec<Slot>) {
+        let mut builder = Self {
+            state,
+            values: Vec::new(),
+            inputs: Vec::new(),
+            steps: Vec::new(),
+            stages: Vec::new(),
+            current: 0,
+            is_traced,
+            calls: HashMap::new(),
+        };
         let add =
             |(column, field): (usize, &Arc<Field>)| builder.add_value(field.as_ref().clone(), Origin::Input(column));
         let slots = input.fields().iter().enumerate().map(add).collect();
@@ -64,33 +90,94 @@ impl<'a> Builder<'a> {
 
     /// Whether this is a table's column that prints back to the text that it was read from.
     pub fn is_integer_from_text(&self, slot: Slot) -> bool {
-        matches!(&self.values[slot.0].origin, Origin::Gather { table, .. }
+        matches!(&self.values[slot.0].origin, Origin::Gather(Op::Gather(table, _), _)
             if table.entry().origin.integers_from_text.contains(self.field(slot).name()))
     }
 
     /// The steps that follow are counted, explained and blamed as this stage.
     pub fn begin_stage(&mut self, kind: StageKind, subject: impl ToString, detail: impl AsRef<str>) {
         let detail = format!("{} {}", kind.verb(), detail.as_ref());
-        self.stages.push(Stage { kind, subject: subject.to_string(), detail });
+        let number = self.stages.last().map_or(0, |last| last.number) + usize::from(kind != StageKind::Fallback);
+        self.current = self.stages.len();
+        self.stages.push(Stage { number, kind, subject: subject.to_string(), detail, table: None, min_match: None });
     }
 
-    /// The row id of each key, or null.
-    pub fn probe(&mut self, table: &Arc<Table>, key: Vec<Slot>) -> Result<Slot> {
-        table.check_probe(&key.iter().map(|&slot| self.field(slot).data_type()).collect::<Vec<_>>())?;
-        Ok(self.add_step(Op::Probe(table.clone()), key, DataType::UInt32))
+    pub fn require_matches(&mut self, min_match: Option<f64>) {
+        self.stages[self.current].min_match = min_match;
     }
 
-    pub fn count_matches(&mut self, rows: Slot) {
-        self.add_step(Op::CountMatches, vec![rows], DataType::Null);
+    /// The row id of each probe, or null. With a condition, rows where it is not true are not looked up.
+    pub fn probe(&mut self, table: &Arc<Table>, mut parts: Vec<Slot>, condition: Option<Slot>) -> Result<Slot> {
+        table.check_probe(&parts.iter().map(|&slot| self.field(slot).data_type()).collect::<Vec<_>>())?;
+        self.stages[self.current].table = Some(table.clone());
+        table.probe_names().iter().zip(&parts).for_each(|(name, &part)| self.show(format!("probe {name}"), part));
+        if let Some(condition) = condition {
+            parts[0] = self.evaluate(when(Self::refer(condition), Self::refer(parts[0])).end()?)?;
+        }
+        Ok(self.add_step(Op::Probe(table.clone()), parts, DataType::UInt32))
+    }
+
+    /// Counts what a probe found. Later null keys that come from these rows are blamed on its misses.
+    pub fn count_matches(&mut self, rows: Slot, parts: &[Slot], condition: Option<Slot>) {
+        let number = self.stages[self.current].number as u32;
+        let count = Count { number, parts: parts.len(), is_conditional: condition.is_some() };
+        let inputs = [&[rows], parts, &self.blames_of(parts), condition.as_slice()].concat();
+        let blame = self.add_step(Op::Count(count), inputs, DataType::UInt32);
+        self.values[rows.0].blames = vec![blame];
+    }
+
+    /// A null in this slot is the fault of the lookup that gave these rows, and of no other.
+    pub fn blame_on(&mut self, slot: Slot, rows: Slot) {
+        self.values[slot.0].blames = self.values[rows.0].blames.clone();
+    }
+
+    fn blames_of(&self, slots: &[Slot]) -> Vec<Slot> {
+        let all: indexmap::IndexSet<Slot> =
+            slots.iter().flat_map(|slot| &self.values[slot.0].blames).copied().collect();
+        all.into_iter().take(MAX_BLAMED).collect()
     }
 
     pub fn gather(&mut self, table: &Arc<Table>, column: usize, rows: Slot) -> Slot {
-        self.add_value(table.schema().field(column).clone(), Origin::Gather { table: table.clone(), column, rows })
+        self.add_value(table.schema().field(column).clone(), Origin::Gather(Op::Gather(table.clone(), column), rows))
+    }
+
+    pub fn gather_lists(&mut self, table: &Arc<Table>, column: usize, rows: Slot) -> Slot {
+        self.add_value(table.list_field(column), Origin::Gather(Op::GatherLists(table.clone(), column), rows))
+    }
+
+    /// Repeats each row for each of its matches, and returns their row ids.
+    pub fn fan_out(&mut self, table: &Arc<Table>, rows: Slot) -> Slot {
+        self.add_step(Op::FanOut(table.clone()), vec![rows], DataType::UInt32)
     }
 
     pub fn filter(&mut self, condition: Slot) {
-        let is_counted = self.stages.last().is_some_and(|stage| stage.kind == StageKind::Filter);
-        self.add_step(Op::Filter { is_counted }, vec![condition], DataType::Null);
+        self.add_step(Op::Filter { are_others_rejected: false }, vec![condition], DataType::Null);
+    }
+
+    pub fn fail_on_miss(&mut self, table: &Arc<Table>, is_missed: Slot, parts: &[Slot]) {
+        self.add_step(Op::FailOnMiss(table.clone()), [&[is_missed], parts].concat(), DataType::Null);
+    }
+
+    /// Moves the missed events, as they came in, out of the program.
+    pub fn reject(&mut self, is_missed: Slot, parts: &[Slot]) -> Result<()> {
+        let is_event = |&slot: &Slot| self.input_column(slot).is_some();
+        let is_new = |&slot: &Slot| !REJECT_COLUMNS.contains(&self.field(slot).name().as_str());
+        let events: Vec<Slot> = (0..self.values.len()).map(Slot).take_while(is_event).filter(is_new).collect();
+        let fields = events.iter().map(|&slot| self.field(slot).clone());
+        let fields = fields.chain(REJECT_COLUMNS.map(|name| Field::new(name, DataType::Utf8, false)));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let reject = Reject { stage: self.stages[self.current].name(), parts: parts.len(), schema };
+        self.add_step(Op::Reject(reject), [&[is_missed], parts, &events].concat(), DataType::Null);
+        let is_kept = self.evaluate(Self::refer(is_missed).is_not_true())?;
+        self.add_step(Op::Filter { are_others_rejected: true }, vec![is_kept], DataType::Null);
+        Ok(())
+    }
+
+    /// If an event is being traced, its value here becomes part of the stage's trace.
+    pub fn show(&mut self, name: impl ToString, slot: Slot) {
+        if self.is_traced {
+            self.add_step(Op::Show(name.to_string()), vec![slot], DataType::Null);
+        }
     }
 
     /// An expression that stands for a slot.
@@ -109,18 +196,75 @@ impl<'a> Builder<'a> {
 
     /// Evaluates a bound expression whose types have been coerced.
     pub fn evaluate(&mut self, expression: Expr) -> Result<Slot> {
-        let slot_of = |column: &Column| Slot(column.name.parse().expect("bound columns are named by their slot"));
+        let expression = self.fuse_lookups(expression)?;
         if let Expr::Column(column) = &expression {
             return Ok(slot_of(column));
         }
-        let mut inputs: Vec<Slot> = expression.column_refs().into_iter().map(slot_of).collect();
-        inputs.sort_by_key(|slot| slot.0);
-        let field = |&slot: &Slot| self.field(slot).clone().with_name(slot.0.to_string()).with_nullable(true);
-        let schema = Arc::new(Schema::new(inputs.iter().map(field).collect::<Vec<_>>()));
+        let (inputs, schema) = self.inputs_of(&expression);
         let (properties, context) = (self.state.execution_props(), PhysicalPlanningContext::default());
         let physical = create_physical_expr(&expression, &DFSchema::try_from(schema.clone())?, properties, &context)?;
         let data_type = physical.data_type(&schema)?;
         Ok(self.add_step(Op::Evaluate(physical, schema), inputs, data_type))
+    }
+
+    /// The slots that a bound expression reads, and a schema of them.
+    pub fn inputs_of(&self, expression: &Expr) -> (Vec<Slot>, SchemaRef) {
+        let mut inputs: Vec<Slot> = expression.column_refs().into_iter().map(slot_of).collect();
+        inputs.sort_by_key(|slot| slot.0);
+        let field = |&slot: &Slot| self.field(slot).clone().with_name(slot.0.to_string()).with_nullable(true);
+        let schema = Arc::new(Schema::new(inputs.iter().map(field).collect::<Vec<_>>()));
+        (inputs, schema)
+    }
+
+    /// Turns each call of `lookup` into a probe, made once, and each field of its result into a gather.
+    fn fuse_lookups(&mut self, expression: Expr) -> Result<Expr> {
+        // An argument under a CASE may fail on the rows that the CASE keeps from it.
+        let is_guarded = expression.exists(|node| Ok(node.short_circuits()))?;
+        let is_plain = |part: &Expr| matches!(part, Expr::Column(_) | Expr::Literal(..));
+        let fused = expression.transform_up(|node| {
+            let slot = match (as_lookup(&node), &node) {
+                (Some((table, parts)), _) if !is_guarded || parts.iter().all(is_plain) => {
+                    Some(self.call(&table, parts)?)
+                }
+                (None, Expr::ScalarFunction(call)) if call.name() == "get_field" => self.field_of_row(&call.args),
+                _ => None,
+            };
+            Ok(slot.map_or(Transformed::no(node), |slot| Transformed::yes(Self::refer(slot))))
+        });
+        Ok(fused.data()?)
+    }
+
+    fn call(&mut self, table: &Arc<Table>, parts: &[Expr]) -> Result<Slot> {
+        let parts = parts.iter().map(|part| self.evaluate(part.clone())).collect::<Result<Vec<_>>>()?;
+        let call = (table.address(), parts.clone());
+        if !self.calls.contains_key(&call) {
+            let outer = self.stages[self.current].clone();
+            let detail = format!("{} by {} index", table.address(), table.index_method());
+            let inner = Stage {
+                kind: StageKind::Lookup,
+                subject: table.address(),
+                detail: format!("lookup {detail}"),
+                table: None,
+                min_match: None,
+                ..outer
+            };
+            let outer = std::mem::replace(&mut self.current, self.stages.len());
+            self.stages.push(inner);
+            let rows = self.probe(table, parts.clone(), None)?;
+            self.count_matches(rows, &parts, None);
+            self.calls.insert(call.clone(), rows);
+            self.current = outer;
+        }
+        let origin = Origin::Gather(Op::GatherRow(table.clone()), self.calls[&call]);
+        Ok(self.add_value(Field::new("", row_type(table), true), origin))
+    }
+
+    fn field_of_row(&mut self, arguments: &[Expr]) -> Option<Slot> {
+        let [Expr::Column(row), Expr::Literal(name, _)] = arguments else { return None };
+        let Origin::Gather(Op::GatherRow(table), rows) = &self.values[slot_of(row).0].origin else { return None };
+        let (table, rows) = (table.clone(), *rows);
+        let column = table.schema().index_of(name.try_as_str()??).ok()?;
+        Some(if table.has_many() { self.gather_lists(&table, column, rows) } else { self.gather(&table, column, rows) })
     }
 
     /// Evaluates a bound expression only for the rows that matched, and is null for the others.
@@ -129,19 +273,21 @@ impl<'a> Builder<'a> {
     }
 
     fn add_value(&mut self, field: Field, origin: Origin) -> Slot {
-        self.values.push(Value { field, is_ready: matches!(origin, Origin::Step), origin });
+        let blames = if let Origin::Gather(_, rows) = origin { self.blames_of(&[rows]) } else { Vec::new() };
+        self.values.push(Value { field, is_ready: matches!(origin, Origin::Step), origin, blames });
         Slot(self.values.len() - 1)
     }
 
     fn add_step(&mut self, op: Op, inputs: Vec<Slot>, data_type: DataType) -> Slot {
         let output = self.add_value(Field::new("", data_type, true), Origin::Step);
+        self.values[output.0].blames = self.blames_of(&inputs);
         self.push_step(op, inputs, output);
         output
     }
 
     fn push_step(&mut self, op: Op, inputs: Vec<Slot>, output: Slot) {
         inputs.iter().for_each(|&slot| self.make_ready(slot));
-        self.steps.push(Step { op, stage: self.stages.len() - 1, inputs, output, releases: Vec::new() });
+        self.steps.push(Step { op, stage: self.current, is_first: false, inputs, output, releases: Vec::new() });
     }
 
     fn make_ready(&mut self, slot: Slot) {
@@ -151,8 +297,8 @@ impl<'a> Builder<'a> {
         }
         match &value.origin {
             Origin::Input(column) => self.inputs.push((*column, slot)),
-            Origin::Gather { table, column, rows } => {
-                let (op, rows) = (Op::Gather(table.clone(), *column), *rows);
+            Origin::Gather(op, rows) => {
+                let (op, rows) = (op.clone(), *rows);
                 self.push_step(op, vec![rows], slot);
                 // A late gather still belongs to the lookup that found its rows.
                 let lookup = self.steps.iter().rfind(|step| step.output == rows).map(|step| step.stage);
@@ -169,6 +315,8 @@ impl<'a> Builder<'a> {
             step.releases =
                 step.inputs.iter().chain([&step.output]).copied().filter(|&slot| live.insert(slot)).collect();
         }
+        let mut begun = HashSet::new();
+        self.steps.iter_mut().for_each(|step| step.is_first = begun.insert(step.stage));
         self.inputs.sort_by_key(|(column, _)| *column);
         Program {
             inputs: self.inputs,
@@ -179,4 +327,8 @@ impl<'a> Builder<'a> {
             stages: self.stages,
         }
     }
+}
+
+fn slot_of(column: &Column) -> Slot {
+    Slot(column.name.parse().expect("bound columns are named by their slot"))
 }

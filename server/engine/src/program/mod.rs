@@ -5,6 +5,9 @@
 
 mod builder;
 mod counts;
+mod diagnose;
+mod misses;
+mod partial;
 mod step;
 
 use std::fmt;
@@ -13,14 +16,20 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 
-pub(crate) use self::builder::{Builder, Slot};
-pub(crate) use self::counts::Counts;
+use refmap_schemas::report::StageReport;
 use refmap_store::Error as StoreError;
 
+pub(crate) use self::builder::{Builder, Slot};
 use self::counts::Stage;
-pub use self::counts::{StageKind, StageReport};
+pub use self::counts::check_match_rates;
+pub(crate) use self::counts::{Counts, summarize};
+pub use self::diagnose::Diagnosis;
+pub(crate) use self::misses::show;
+pub(crate) use self::partial::Partial;
 use self::step::{Frame, Op, Step};
 use crate::{Error, Result};
+
+type Emit<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
 #[derive(Clone)]
 pub struct Program {
@@ -52,7 +61,8 @@ impl Program {
 
     /// The input columns that some stage depends on, and does not merely pass through.
     pub(crate) fn needed_columns(&self) -> impl Iterator<Item = usize> {
-        let is_needed = |slot: &Slot| self.steps.iter().any(|step| step.inputs.contains(slot));
+        let depends_on = |step: &Step, slot| step.inputs.contains(slot) && !matches!(step.op, Op::Reject(_));
+        let is_needed = move |slot| self.steps.iter().any(|step| depends_on(step, slot));
         self.inputs.iter().filter(move |(_, slot)| is_needed(slot)).map(|(column, _)| *column)
     }
 
@@ -88,33 +98,14 @@ impl Program {
         Ok(Self { schema: Arc::new(Schema::new(fields)), ..program })
     }
 
-    /// Enriches a batch of [`Self::input_columns`].
-    ///
-    /// A batch whose output is too large is halved until it is not. Any other failure is narrowed down to its row
-    /// in the same way, which [`Error::Row`] then gives.
-    pub(crate) fn run(
-        &self,
-        batch: &RecordBatch,
-        counts: &mut Counts,
-        emit: &mut dyn FnMut(RecordBatch) -> Result<()>,
-    ) -> Result<()> {
-        let mut ranges = vec![(0, batch.num_rows())];
-        while let Some((start, rows)) = ranges.pop() {
-            let mut attempt = Counts::default();
-            match self.run_whole(&batch.slice(start, rows), &mut attempt) {
-                Ok(result) => {
-                    counts.add(&attempt);
-                    if result.num_rows() > 0 {
-                        emit(result)?;
-                    }
-                }
-                Err(error) if rows > 1 && matches!(error.root(), Error::Store(StoreError::GatherTooLarge { .. })) => {
-                    ranges.extend([(start + rows / 2, rows - rows / 2), (start, rows / 2)]);
-                }
-                Err(error) => return Err(self.locate(error, batch, start, rows)),
-            }
-        }
-        Ok(())
+    /// Enriches a batch of [`Self::input_columns`]. A failure is narrowed down to its row, which [`Error::Row`] gives.
+    pub(crate) fn run(&self, batch: &RecordBatch, counts: &mut Counts, emit: Emit<'_>) -> Result<()> {
+        let mut is_consumer_at_fault = false;
+        let mut emit = |result| emit(result).inspect_err(|_| is_consumer_at_fault = true);
+        counts.rows_in += batch.num_rows() as u64;
+        let outcome = self.run_from(0, self.frame(batch), counts, &mut emit);
+        outcome
+            .map_err(|error| if is_consumer_at_fault { error } else { self.locate(error, batch, 0, batch.num_rows()) })
     }
 
     fn locate(&self, error: Error, batch: &RecordBatch, start: usize, rows: usize) -> Error {
@@ -122,34 +113,53 @@ impl Program {
             return Error::Row { row: start, source: Box::new(error) };
         }
         let fails = |(start, rows)| {
-            Some((self.run_whole(&batch.slice(start, rows), &mut Counts::default()).err()?, start, rows))
+            let frame = self.frame(&batch.slice(start, rows));
+            Some((self.run_from(0, frame, &mut Counts::default(), &mut |_| Ok(())).err()?, start, rows))
         };
         let half = [(start, rows / 2), (start + rows / 2, rows - rows / 2)].into_iter().find_map(fails);
         half.map_or(error, |(error, start, rows)| self.locate(error, batch, start, rows))
     }
 
-    fn run_whole(&self, batch: &RecordBatch, counts: &mut Counts) -> Result<RecordBatch> {
+    fn frame(&self, batch: &RecordBatch) -> Frame {
         let mut frame = Frame { slots: vec![None; self.slot_count], rows: batch.num_rows() };
         for ((_, slot), column) in self.inputs.iter().zip(batch.columns()) {
             frame.slots[slot.0] = Some(column.clone());
         }
-        for step in &self.steps {
-            if frame.rows == 0 {
-                break;
-            }
-            step.run(&mut frame, counts).map_err(|error| error.context(self.stages[step.stage].name(step.stage)))?;
-        }
-        (counts.rows_in, counts.rows_out) = (batch.num_rows() as u64, frame.rows as u64);
-        if frame.rows == 0 {
-            return Ok(RecordBatch::new_empty(self.schema.clone()));
-        }
-        let columns: Vec<ArrayRef> = self.outputs.iter().map(|&slot| frame.get(slot).clone()).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(frame.rows)).with_match_field_names(false);
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+        frame
     }
 
-    pub(crate) fn report(&self, counts: &Counts) -> Vec<StageReport> {
-        self.stages.iter().enumerate().filter_map(|(position, stage)| stage.report(position, counts)).collect()
+    /// Runs the steps from `first` on. Rows that would gather too much go on in two halves.
+    fn run_from(&self, first: usize, mut frame: Frame, counts: &mut Counts, emit: Emit<'_>) -> Result<()> {
+        for (position, step) in self.steps.iter().enumerate().skip(first) {
+            let rows = frame.rows;
+            let outcome = match &step.op {
+                _ if rows == 0 => break,
+                Op::FanOut(table) => {
+                    let mut go_on = |frame, counts: &mut Counts| self.run_from(position + 1, frame, counts, emit);
+                    return step.fan_out(table, frame, counts, &mut go_on);
+                }
+                _ => step.run(&mut frame, counts),
+            };
+            match outcome {
+                Err(error) if rows > 1 && matches!(error.root(), Error::Store(StoreError::GatherTooLarge { .. })) => {
+                    return [(0, rows / 2), (rows / 2, rows - rows / 2)].into_iter().try_for_each(|(start, rows)| {
+                        self.run_from(position, frame.map(rows, |values| Ok(values.slice(start, rows)))?, counts, emit)
+                    });
+                }
+                outcome => outcome.map_err(|error| error.context(self.stages[step.stage].name()))?,
+            }
+        }
+        if frame.rows == 0 {
+            return Ok(());
+        }
+        counts.rows_out += frame.rows as u64;
+        let columns: Vec<ArrayRef> = self.outputs.iter().map(|&slot| frame.get(slot).clone()).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(frame.rows)).with_match_field_names(false);
+        emit(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+    }
+
+    pub(crate) fn report(&self, counts: &Counts, diagnosis: Option<Diagnosis>) -> Vec<StageReport> {
+        self.stages.iter().enumerate().map(|(position, stage)| stage.report(position, counts, diagnosis)).collect()
     }
 }
 
@@ -157,10 +167,7 @@ impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lookups = self.steps.iter().filter(|step| matches!(step.op, Op::Probe(_))).count();
         write!(f, "FusedLookupExec: {lookups} lookups, {} columns out", self.outputs.len())?;
-        self.stages
-            .iter()
-            .enumerate()
-            .try_for_each(|(position, stage)| write!(f, "\n  {:>3}. {}", position + 1, stage.detail))
+        self.stages.iter().try_for_each(|stage| write!(f, "\n  {:>3}. {}", stage.number, stage.detail))
     }
 }
 

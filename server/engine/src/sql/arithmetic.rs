@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
-use refmap_ingest::plain_type;
+use refmap_store::plain_type;
 
 /// Plans `+`, `-`, `*` and `/` on two integers.
 #[derive(Debug)]
@@ -133,9 +133,9 @@ pub(crate) fn check_negations(expression: Expr, schema: &DFSchema) -> Result<Tra
 /// Sums integers as decimals, which cannot wrap, and casts the total back, which fails if it does not fit.
 /// It also checks negations, which DataFusion offers no planner for.
 #[derive(Debug)]
-pub(super) struct CheckedSums;
+pub(super) struct CheckedArithmetic;
 
-impl AnalyzerRule for CheckedSums {
+impl AnalyzerRule for CheckedArithmetic {
     fn name(&self) -> &str {
         "checked_sums"
     }

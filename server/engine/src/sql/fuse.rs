@@ -6,15 +6,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Extension, Filter, LogicalPlan, Projection, when};
+
+use refmap_schemas::report::StageKind;
 
 use super::exec::Fused;
 use super::join::{Adds, IndexedJoin, Keep, is_self_contained, match_join};
 use super::node::{FusedNode, unnumbered_events};
+use crate::Result;
+use crate::function::as_lookup;
 use crate::program::{Builder, Slot};
-use crate::{Result, StageKind};
 
 pub(super) struct Fusion {
     pub plan: LogicalPlan,
@@ -24,20 +27,16 @@ pub(super) struct Fusion {
     pub unindexed: Vec<String>,
 }
 
-pub(super) fn fuse(plan: LogicalPlan, state: &SessionState) -> Result<Fusion> {
+pub(super) fn fuse(plan: LogicalPlan, state: &SessionState, is_traced: bool) -> Result<Fusion> {
     let (mut programs, mut unindexed) = (Vec::new(), Vec::new());
     let fused = plan.transform_down_with_subqueries(|node| {
         let (links, base) = chain(&node);
-        let has_lookup = links.iter().any(|link| matches!(link, Link::Lookup(_)));
-        if !has_lookup && unnumbered_events(base).is_none() {
-            if let LogicalPlan::Join(join) = &node {
-                unindexed.extend(
-                    match_join(join).err().map(|why| format!("`{}`: {why}", node.display().to_string().trim())),
-                );
-            }
+        if !links.iter().any(Link::looks_up) && unnumbered_events(base).is_none() {
+            let why = match_join(&node).and_then(Result::err);
+            unindexed.extend(why.map(|why| format!("`{}`: {why}", node.display().to_string().trim())));
             return Ok(Transformed::no(node));
         }
-        let (mut builder, mut columns) = Builder::new(state, base.schema().as_arrow());
+        let (mut builder, mut columns) = Builder::new(state, base.schema().as_arrow(), is_traced);
         for link in links.into_iter().rev() {
             columns = link.lower(&mut builder, columns)?;
         }
@@ -72,7 +71,7 @@ fn chain(mut plan: &LogicalPlan) -> (Vec<Link<'_>>, &LogicalPlan) {
                 links.push(Link::Filter(filter));
                 &filter.input
             }
-            LogicalPlan::Join(join) if let Ok(join) = match_join(join) => {
+            _ if let Some(Ok(join)) = match_join(plan) => {
                 let probing = join.probing;
                 links.push(Link::Lookup(Box::new(join)));
                 probing
@@ -88,19 +87,26 @@ fn evaluate(builder: &mut Builder<'_>, expression: &Expr, schema: &DFSchema, col
 }
 
 impl Link<'_> {
+    fn looks_up(&self) -> bool {
+        let calls_lookup = |expression: &Expr| expression.exists(|node| Ok(as_lookup(node).is_some())).unwrap_or(false);
+        match self {
+            Self::Project(projection) => projection.expr.iter().any(calls_lookup),
+            Self::Filter(filter) => calls_lookup(&filter.predicate),
+            Self::Lookup(_) => true,
+        }
+    }
+
     /// Takes the slots of the node's input, and returns those of its output.
     fn lower(self, builder: &mut Builder<'_>, columns: Vec<Slot>) -> Result<Vec<Slot>> {
         match self {
             Self::Project(Projection { expr, input, .. }) => {
                 let project = |expression: &Expr| {
-                    if !matches!(expression.clone().unalias_nested().data, Expr::Column(_)) {
-                        builder.begin_stage(
-                            StageKind::Derive,
-                            expression.qualified_name().1,
-                            expression.human_display().to_string(),
-                        );
+                    if matches!(expression.clone().unalias_nested().data, Expr::Column(_)) {
+                        return evaluate(builder, expression, input.schema(), &columns);
                     }
-                    evaluate(builder, expression, input.schema(), &columns)
+                    let name = expression.qualified_name().1;
+                    builder.begin_stage(StageKind::Derive, &name, expression.human_display().to_string());
+                    evaluate(builder, expression, input.schema(), &columns).inspect(|&slot| builder.show(name, slot))
                 };
                 expr.iter().map(project).collect()
             }
@@ -118,9 +124,14 @@ impl Link<'_> {
 
 fn lower_lookup(join: &IndexedJoin<'_>, builder: &mut Builder<'_>, columns: Vec<Slot>) -> Result<Vec<Slot>> {
     let (table, probing) = (&join.side.table, join.probing.schema());
-    builder.begin_stage(StageKind::Lookup, table.name(), describe(join));
+    builder.begin_stage(StageKind::Lookup, table.address(), describe(join));
     let key = join.key.iter().map(|part| evaluate(builder, part, probing, &columns)).collect::<Result<Vec<_>>>()?;
-    let mut rows = builder.probe(table, key.clone())?;
+    let mut rows = builder.probe(table, key.clone(), None)?;
+    let fans_out = table.has_many() && matches!(join.adds, Adds::TableAfter | Adds::TableBefore);
+    if fans_out {
+        builder.count_matches(rows, &key, None);
+        rows = builder.fan_out(table, rows);
+    }
 
     let mut gathered = HashMap::new();
     let mut bind_to_table = |builder: &mut Builder<'_>, expression: &Expr, rows: Slot| {
@@ -153,7 +164,9 @@ fn lower_lookup(join: &IndexedJoin<'_>, builder: &mut Builder<'_>, columns: Vec<
             })?;
         rows = narrow(builder, rows, condition)?;
     }
-    builder.count_matches(rows);
+    if !fans_out {
+        builder.count_matches(rows, &key, None);
+    }
 
     let (matched, unmatched) = (Builder::refer(rows).is_not_null(), Builder::refer(rows).is_null());
     let kept = match join.keep {
@@ -173,6 +186,7 @@ fn lower_lookup(join: &IndexedJoin<'_>, builder: &mut Builder<'_>, columns: Vec<
             (0..join.side.columns.len()).map(|position| side_column(builder, position, rows)).collect::<Result<_>>()?
         }
     };
+    join.side_schema.fields().iter().zip(&added).for_each(|(field, &slot)| builder.show(field.name(), slot));
     Ok(if join.adds == Adds::TableBefore { [added, columns] } else { [columns, added] }.concat())
 }
 
@@ -192,10 +206,5 @@ fn describe(join: &IndexedJoin<'_>) -> String {
         Keep::Matched => ", keep matches",
         Keep::Unmatched | Keep::UnmatchedAndNotNull => ", keep misses",
     };
-    format!(
-        "{} on ({}) by {} index{conditions}{kept}",
-        table.name(),
-        key.join(", "),
-        table.index_kind().unwrap_or("no")
-    )
+    format!("{} on ({}) by {} index{conditions}{kept}", table.address(), key.join(", "), table.index_method())
 }

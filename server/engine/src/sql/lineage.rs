@@ -87,6 +87,33 @@ pub(super) fn joined_to_text(plan: &LogicalPlan) -> BTreeSet<String> {
     names
 }
 
+/// The event columns that hold no value, and are cast to numbers. As text, a word such as `N/A` would fail that.
+pub(super) fn blank_numbers(plan: &LogicalPlan) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    let is_blank = |(scan, position): &(&TableScan, usize)| {
+        provider_of::<EventsProvider>(scan)
+            .is_some_and(|provider| provider.events.is_blank(scanned_columns(scan)[*position]))
+    };
+    if !event_scans(plan).iter().any(|(scan, columns)| columns.iter().any(|&column| scan.events.is_blank(column))) {
+        return names;
+    }
+    let _ = plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expression| {
+            expression.apply(|part| {
+                if let Expr::Cast(Cast { expr, field }) = part
+                    && field.data_type().is_numeric()
+                    && let Expr::Column(_) = **expr
+                {
+                    let blank = origins(expr, &node.inputs()).into_iter().filter(is_blank);
+                    names.extend(blank.map(|(scan, position)| scan.projected_schema.field(position).name().clone()));
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    });
+    names
+}
+
 fn equalities<'a>(condition: &'a Expr, pairs: &mut Vec<(&'a Expr, &'a Expr)>) {
     let _ = condition.apply(|node| {
         if let Expr::BinaryExpr(BinaryExpr {

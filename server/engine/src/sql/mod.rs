@@ -7,12 +7,14 @@ mod join;
 mod lineage;
 mod node;
 mod numbering;
+mod ordered;
 mod parse;
 mod point;
 mod provider;
 mod query;
 mod session;
 mod size;
+mod unpivot;
 mod using;
 
 pub(crate) use self::arithmetic::check_negations;

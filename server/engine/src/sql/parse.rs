@@ -17,13 +17,15 @@ use refmap_store::Snapshot;
 
 use super::provider::{EventsProvider, StoredProvider};
 use super::size::check_size;
+use super::unpivot::expand_unpivot;
 use super::using::expand_using;
 use crate::events::Events;
-use crate::{Error, Result};
+use crate::{Error, Result, SqlOptions};
 
-const EVENTS: &str = "events";
-
-fn parse_all<T: Visit>(text: &str, parse: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T> {
+fn parse_all<T: Visit + VisitMut>(
+    text: &str,
+    parse: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>,
+) -> Result<T> {
     let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(ParserError::from);
     let parsed = tokens.and_then(|mut tokens| {
         // Drivers write `?` for each parameter in turn.
@@ -34,8 +36,21 @@ fn parse_all<T: Visit>(text: &str, parse: impl FnOnce(&mut Parser<'_>) -> Result
         while parser.consume_token(&Token::SemiColon) {}
         parser.expect_token(&Token::EOF).map(|_| parsed)
     });
-    let parsed = parsed.map_err(DataFusionError::from)?;
+    let mut parsed = parsed.map_err(DataFusionError::from)?;
     check_size(&parsed)?;
+    // DataFusion takes `call(x)['field']`, but not `call(x).field`.
+    let _ = ast::visit_expressions_mut(&mut parsed, |node| {
+        if let ast::Expr::CompoundFieldAccess { root, access_chain } = node
+            && let ast::Expr::Function(_) | ast::Expr::Nested(_) = **root
+        {
+            for access in access_chain {
+                if let ast::AccessExpr::Dot(ast::Expr::Identifier(field)) = access {
+                    *access = ast::AccessExpr::Dot(ast::Expr::value(Value::SingleQuotedString(field.value.clone())));
+                }
+            }
+        }
+        ControlFlow::<()>::Continue(())
+    });
     Ok(parsed)
 }
 
@@ -97,14 +112,17 @@ pub(super) fn to_logical_plan(
     state: &SessionState,
     snapshot: &Snapshot,
     events: Option<&Events>,
-    use_indexes: bool,
+    options: &SqlOptions,
 ) -> Result<LogicalPlan> {
+    expand_unpivot(&mut statement)?;
     let _ = VisitMut::visit(&mut statement, &mut SubqueryNamer(0));
-    let catalog = state.schema_for_ref(EVENTS)?;
-    let needed = resolve_tables(&mut statement, snapshot, events.is_some())?;
+    let catalog = state.schema_for_ref("any")?;
+    let (events_names, use_indexes) =
+        (if events.is_some() { &options.events_names[..] } else { &[] }, options.use_indexes);
+    let needed = resolve_tables(&mut statement, snapshot, events_names)?;
     expand_using(&mut statement)?;
     for name in needed {
-        match events.filter(|_| name == EVENTS) {
+        match events.filter(|_| events_names.contains(&name)) {
             Some(events) => catalog.register_table(name, Arc::new(EventsProvider::new(events.clone())))?,
             None => catalog.register_table(
                 name.clone(),
@@ -171,12 +189,12 @@ impl Visitor for LocalNames {
 fn resolve_tables(
     statement: &mut ast::Statement,
     snapshot: &Snapshot,
-    has_events: bool,
+    events_names: &[String],
 ) -> Result<std::collections::BTreeSet<String>> {
     let mut local = LocalNames::default();
     let _ = Visit::visit(statement, &mut local);
     let stored = snapshot.manifest().tables.keys().map(|name| name.as_str());
-    let provided: Vec<&str> = has_events.then_some(EVENTS).into_iter().chain(stored).collect();
+    let provided: Vec<&str> = events_names.iter().map(String::as_str).chain(stored).collect();
     let known: indexmap::IndexSet<&str> =
         local.ctes.iter().map(String::as_str).chain(provided.iter().copied()).collect();
     let mut needed = std::collections::BTreeSet::new();

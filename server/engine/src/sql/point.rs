@@ -8,7 +8,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use refmap_store::Table;
 
-use super::join::lossless_column;
+use super::join::{differs_from_sql, lossless_column};
 use crate::Result;
 
 /// Past this many combinations of the parts of a key, scanning is as good.
@@ -17,6 +17,11 @@ const MAX_PROBES: usize = 1 << 20;
 /// The rows that could satisfy these filters, in table order, or None if they don't pin down the key.
 /// The filters must still be applied.
 pub(super) fn candidate_rows(table: &Table, filters: &[Expr]) -> Result<Option<UInt32Array>> {
+    let is_usable = |table: &Table| table.key_columns() == table.indexed_columns() && differs_from_sql(table).is_none();
+    table.through_each_index().filter(is_usable).find_map(|table| rows_by_key(&table, filters).transpose()).transpose()
+}
+
+fn rows_by_key(table: &Table, filters: &[Expr]) -> Result<Option<UInt32Array>> {
     let values = |&column: &usize| {
         let field = table.schema().field(column);
         let is_key = |side: &Expr| {
@@ -41,7 +46,7 @@ pub(super) fn candidate_rows(table: &Table, filters: &[Expr]) -> Result<Option<U
         combinations.push(take(part, &picks, None)?);
         stride *= part.len();
     }
-    let rows: BTreeSet<u32> = table.probe(&combinations)?.iter().flatten().collect();
+    let rows: BTreeSet<u32> = table.matches(&table.probe(&combinations)?)?.concat().into_iter().collect();
     Ok(Some(UInt32Array::from_iter_values(rows)))
 }
 

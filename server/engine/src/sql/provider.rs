@@ -20,7 +20,7 @@ use refmap_store::Table;
 
 use super::exec::{Fused, ScanExec};
 use super::point::candidate_rows;
-use crate::events::Events;
+use crate::events::{Events, Message, Run};
 use crate::output::{Chunk, Encoding};
 use crate::{Error, Program, Result};
 
@@ -144,23 +144,29 @@ impl EventsProvider {
         let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
         tokio::task::spawn_blocking(move || {
             let mut rows_before = 0;
-            let mut send = |file: usize, chunk| {
-                let Chunk::Batch(mut batch) = chunk else { unreachable!("batches are not encoded") };
-                if self.is_numbered {
-                    let first = ((file as u64) << FILE_SHIFT) + rows_before;
-                    rows_before += batch.num_rows() as u64;
-                    let numbers = Arc::new(UInt64Array::from_iter_values(first..first + batch.num_rows() as u64));
-                    batch = RecordBatch::try_new(schema.clone(), [batch.columns(), &[numbers as _]].concat())?;
+            let mut receive = |file: usize, message| match message {
+                Message::Chunk(Chunk::Batch(mut batch)) => {
+                    if self.is_numbered {
+                        let first = ((file as u64) << FILE_SHIFT) + rows_before;
+                        rows_before += batch.num_rows() as u64;
+                        let numbers = Arc::new(UInt64Array::from_iter_values(first..first + batch.num_rows() as u64));
+                        batch = RecordBatch::try_new(schema.clone(), [batch.columns(), &[numbers as _]].concat())?;
+                    }
+                    sender.blocking_send(Ok(batch)).map_err(|_| Error::Interrupted)
                 }
-                sender.blocking_send(Ok(batch)).map_err(|_| Error::Interrupted)
-            };
-            let mut count = |counts: &crate::program::Counts| {
-                self.rows_read.fetch_add(counts.rows_in, Ordering::Relaxed);
-                fused.counts.lock().add(counts);
-                Ok(())
+                Message::Chunk(_) => unreachable!("batches are not encoded"),
+                Message::Done(counts) => {
+                    self.rows_read.fetch_add(counts.rows_in, Ordering::Relaxed);
+                    fused.counts.lock().add(&counts);
+                    Ok(())
+                }
+                Message::Failed(error) => Err(error),
             };
             let run = Encoding::new(None, &schema).and_then(|encoding| {
-                self.events.run(&columns, &fused.program, &encoding, threads, &mut send, &mut count)
+                self.events.run(
+                    &Run { columns: &columns, program: &fused.program, encoding: &encoding, threads },
+                    &mut receive,
+                )
             });
             if let Err(error) = run {
                 let _ = sender.blocking_send(Err(error));

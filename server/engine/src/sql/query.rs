@@ -13,16 +13,17 @@ use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::StreamExt;
 use refmap_schemas::Params;
-use refmap_store::Snapshot;
+use refmap_schemas::report::StageReport;
+use refmap_store::{Snapshot, Store};
 
 use super::fuse::{Fusion, fuse};
-use super::lineage::{event_scans, joined_to_text};
+use super::lineage::{blank_numbers, event_scans, joined_to_text};
 use super::node::{FusedNode, FusedPlanner};
 use super::numbering::number_rows;
 use super::parse::{bind_params, parse_query, to_logical_plan};
-use super::session::new_session;
+use super::session::{new_session, task_context};
 use crate::events::Events;
-use crate::{Error, Function, Output, Program, Progress, Result, StageReport};
+use crate::{Budget, Diagnosis, Error, Function, Output, Program, Progress, Result};
 
 const POLL: std::time::Duration = std::time::Duration::from_millis(50);
 
@@ -34,17 +35,32 @@ pub struct SqlOptions {
     pub params: Params,
     pub functions: Vec<Arc<dyn Function>>,
     /// The most that sorts, aggregates and hash joins may hold.
-    pub memory_bytes: Option<usize>,
+    pub memory_bytes: usize,
+    /// Whether sorts and aggregates go on in the store's scratch space when they pass that.
+    pub spills: bool,
+    /// What the query may call its events.
+    pub events_names: Vec<String>,
+    /// Whether each stage notes the values that it sees.
+    pub is_traced: bool,
 }
 
 impl Default for SqlOptions {
     fn default() -> Self {
+        Self::within(Budget::default())
+    }
+}
+
+impl SqlOptions {
+    pub fn within(budget: Budget) -> Self {
         Self {
-            threads: crate::default_threads(),
+            threads: budget.threads(),
             use_indexes: true,
             params: Params::default(),
             functions: Vec::new(),
-            memory_bytes: None,
+            memory_bytes: budget.spare_bytes(),
+            spills: true,
+            events_names: vec!["events".into()],
+            is_traced: false,
         }
     }
 }
@@ -57,11 +73,13 @@ pub struct Query {
     is_explain: bool,
     /// Whether the plan has an extra last column that numbers the events.
     is_numbered: bool,
+    /// Where it may spill, if it has an operator that can.
+    spill_store: Option<Store>,
 }
 
 pub(crate) struct Planned {
     pub query: Query,
-    /// The event columns that should be read as text, after which the query must be planned again.
+    /// The event columns that should be read in their other way, after which the query must be planned again.
     pub text_columns: BTreeSet<String>,
 }
 
@@ -73,19 +91,20 @@ pub(crate) fn plan_sql(
 ) -> Result<Planned> {
     let (mut statement, is_explain) = parse_query(sql)?;
     bind_params(&mut statement, &options.params)?;
-    let mut state = new_session(options.threads, &options.functions, options.memory_bytes)?;
-    let written = to_logical_plan(statement, &state, snapshot, events, options.use_indexes)?;
+    let mut state = new_session(options, snapshot)?;
+    let written = to_logical_plan(statement, &state, snapshot, events, options)?;
     if events.is_some() && event_scans(&written).is_empty() {
-        return Err(Error::Invalid(
-            "the query never reads `events`\nhint: run a query of tables alone with `refmap sql`".into(),
-        ));
+        return Err(Error::Invalid(format!(
+            "the query never reads `{}`\nhint: run a query of tables alone with `refmap sql`",
+            options.events_names[0]
+        )));
     }
     let optimized = state.optimize(&written)?;
-    let text_columns = joined_to_text(&optimized);
+    let text_columns = &joined_to_text(&optimized) | &blank_numbers(&optimized);
     let schema = result_schema(&optimized, is_explain);
 
     let rewrite = |plan| match options.use_indexes {
-        true => fuse(plan, &state),
+        true => fuse(plan, &state, options.is_traced),
         false => Ok(Fusion { plan, programs: Vec::new(), unindexed: Vec::new() }),
     };
     let mut fusion = rewrite(optimized.clone())?;
@@ -96,8 +115,10 @@ pub(crate) fn plan_sql(
     } else if fusion.plan.exists(|node| Ok(reorders_rows(node)))? {
         state.config_mut().options_mut().execution.target_partitions = options.threads;
     }
+    let may_spill = options.spills && (is_numbered || fusion.plan.exists(|node| Ok(reorders_rows(node)))?);
+    let spill_store = may_spill.then(|| snapshot.store().clone()).filter(Store::exists);
     Ok(Planned {
-        query: Query { state, fusion, schema, threads: options.threads, is_explain, is_numbered },
+        query: Query { spill_store, state, fusion, schema, threads: options.threads, is_explain, is_numbered },
         text_columns,
     })
 }
@@ -129,8 +150,8 @@ impl Query {
     /// The result's schema and the parameters' schema, for a query whose parameters have no values yet.
     pub fn describe(sql: &str, snapshot: &Snapshot) -> Result<(SchemaRef, Schema)> {
         let (statement, is_explain) = parse_query(sql)?;
-        let state = new_session(1, &[], None)?;
-        let written = to_logical_plan(statement, &state, snapshot, None, true)?;
+        let state = new_session(&SqlOptions::default(), snapshot)?;
+        let written = to_logical_plan(statement, &state, snapshot, None, &SqlOptions::default())?;
         let mut parameters: Vec<_> = written.get_parameter_types()?.into_iter().collect();
         parameters.sort_by_key(|(name, _)| (name[1..].parse::<u32>().unwrap_or(u32::MAX), name.clone()));
         let field =
@@ -171,12 +192,15 @@ impl Query {
             1 => tokio::runtime::Builder::new_current_thread().enable_time().build()?,
             _ => tokio::runtime::Builder::new_multi_thread().worker_threads(self.threads).enable_time().build()?,
         };
-        let stream = runtime
-            .block_on(async { Ok::<_, Error>(execute_stream(self.physical_plan().await?, self.state.task_ctx())?) })?;
+        // A reader may have no right to write in the store, and can still run whatever fits in memory.
+        let scratch = self.spill_store.as_ref().and_then(|store| store.scratch().ok());
+        let context = task_context(&self.state, scratch.as_ref().map(|scratch| scratch.path()))?;
+        let stream =
+            runtime.block_on(async { Ok::<_, Error>(execute_stream(self.physical_plan().await?, context)?) })?;
         // The stream is dropped first. That stops the threads that feed it, which the runtime waits for.
-        let mut running = (stream, runtime);
+        let mut running = (stream, runtime, scratch);
         Ok(Box::new(std::iter::from_fn(move || {
-            let (stream, runtime) = &mut running;
+            let (stream, runtime, _) = &mut running;
             loop {
                 if let Err(stop) = progress.advance(0, 0) {
                     return Some(Err(stop));
@@ -247,7 +271,12 @@ impl Query {
         scans.first().map_or(0, |(scan, _)| scan.rows_read.load(Ordering::Relaxed) / scans.len() as u64)
     }
 
-    pub(crate) fn stages(&self) -> Vec<StageReport> {
-        self.fusion.programs.iter().rev().flat_map(|fused| fused.program.report(&fused.counts.lock())).collect()
+    pub(crate) fn stages(&self, diagnosis: Option<Diagnosis>) -> Vec<StageReport> {
+        self.fusion
+            .programs
+            .iter()
+            .rev()
+            .flat_map(|fused| fused.program.report(&fused.counts.lock(), diagnosis))
+            .collect()
     }
 }

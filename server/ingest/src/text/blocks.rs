@@ -1,16 +1,17 @@
 //! Cuts a text file into blocks of whole records, which threads can then parse apart.
 
-use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Read;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr_iter;
 
 use super::Syntax;
 use crate::error::excerpt;
-use crate::format::Compression;
+use crate::format::Container;
+use crate::opened::Reader;
 use crate::{Error, Place, Result, SourceFile};
 
 /// Far above any real record. It is what stops an unclosed quote from swallowing a large file.
@@ -59,9 +60,18 @@ fn count_lines(bytes: &[u8]) -> u64 {
     }
 }
 
+/// How a file's bytes become text.
+#[derive(Clone, Debug)]
+pub(crate) struct Decoding {
+    pub container: Container,
+    pub encoding: Option<&'static Encoding>,
+    /// The text of a workbook's sheet.
+    pub sheet: Option<Bytes>,
+}
+
 pub(crate) struct BlockReader {
     source: SourceFile,
-    file: Arc<File>,
+    file: Reader,
     text: Box<dyn Read + Send>,
     pending: Block,
     file_position: u64,
@@ -69,15 +79,16 @@ pub(crate) struct BlockReader {
 }
 
 impl BlockReader {
-    pub fn open(source: &SourceFile, compression: Compression, encoding: Option<&'static Encoding>) -> Result<Self> {
-        let file = Arc::new(source.open()?);
-        let bytes: Box<dyn Read + Send> = match compression {
-            Compression::None => Box::new(file.clone()),
-            Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(file.clone())),
-            Compression::Zstd => Box::new(zstd::Decoder::new(file.clone())?),
+    pub fn open(source: &SourceFile, decoding: &Decoding) -> Result<Self> {
+        let file = source.open()?.reader(0);
+        let bytes: Box<dyn Read + Send> = match (&decoding.sheet, decoding.container) {
+            (Some(text), _) => Box::new(std::io::Cursor::new(text.clone())),
+            (_, Container::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(file.clone())),
+            (_, Container::Zstd) => Box::new(zstd::Decoder::new(file.clone())?),
+            _ => Box::new(file.clone()),
         };
         // UTF-8 passes through undecoded, so that a bad byte is reported and never replaced.
-        let encoding = encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
+        let encoding = decoding.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8 && decoding.sheet.is_none());
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
         let pending = Block { bytes: Vec::new(), first_line: 1, file_bytes: 0, file: source.name.clone() };
@@ -91,7 +102,7 @@ impl BlockReader {
         if wanted > 0 && !self.is_at_end {
             self.pending.bytes.reserve(wanted.min(self.source.bytes as usize + 1));
             let read = self.text.by_ref().take(wanted as u64).read_to_end(&mut self.pending.bytes);
-            self.source.check_unchanged(&self.file)?;
+            self.file.check_unchanged()?;
             self.is_at_end = read.map_err(|error| self.source.unreadable(error))? < wanted;
         }
         Ok((&self.pending, self.is_at_end))
@@ -129,7 +140,7 @@ impl BlockReader {
     }
 
     fn split(&mut self, end: usize) -> Result<Block> {
-        let position = (&*self.file).stream_position()?;
+        let position = self.file.position();
         let rest = Block {
             bytes: self.pending.bytes.split_off(end),
             first_line: self.pending.first_line + count_lines(&self.pending.bytes),

@@ -7,6 +7,7 @@ use arrow::compute::kernels::cast_utils::{Parser, parse_decimal};
 use arrow::datatypes::*;
 use chrono::{NaiveDateTime, NaiveTime, TimeZone};
 
+use super::guess::{Guess, Spelling};
 use super::shape::Reading;
 use super::value::{Cell, Evidence, Value, classify, is_null_word};
 
@@ -15,6 +16,8 @@ pub(crate) enum Unfit {
     Row(usize),
     /// The values disprove the guessed type.
     Guess,
+    /// The value in this row can be read in two ways.
+    Ambiguous(usize),
 }
 
 pub(crate) fn build_column(
@@ -22,27 +25,46 @@ pub(crate) fn build_column(
     reading: &Reading,
     date_format: Option<&str>,
 ) -> Result<ArrayRef, Unfit> {
-    match reading {
-        Reading::Guessed { evidence, is_key } => {
-            let (data_type, mut seen) = (reading.data_type(), *evidence);
-            let mut value = |cell| {
-                let (evidence, value) = classify(cell, date_format);
-                seen |= evidence;
-                Some(value)
-            };
-            let array = if data_type == DataType::Utf8 {
-                cells.iter().for_each(|&cell| _ = value(cell));
-                text(cells)
-            } else {
-                typed(cells, &data_type, value)
-            };
-            array.ok().filter(|_| seen.data_type(*is_key) == data_type).ok_or(Unfit::Guess)
-        }
-        Reading::Declared(data_type) if data_type != &DataType::Utf8 => {
-            typed(cells, data_type, |cell| declared_value(cell, data_type, date_format))
-        }
-        _ => text(cells),
+    let (data_type, guess, is_declared) = match reading {
+        Reading::Guessed(guess) => (reading.data_type(), *guess, false),
+        Reading::Declared(data_type, guess) if data_type != &DataType::Utf8 => (data_type.clone(), *guess, true),
+        _ => return text(cells),
+    };
+    let spelling_of = |guess: Guess| {
+        if is_declared { (data_type.clone(), guess.declared_spelling(&data_type)) } else { guess.decide() }
+    };
+    let (_, spelling) = spelling_of(guess);
+    if spelling == Spelling::Plain && !is_declared && data_type != DataType::Utf8 {
+        // The usual case, in one pass. While plain spelling gives a type, no other is considered.
+        let mut seen = guess.seen.plain;
+        let array = typed(cells, &data_type, |cell| {
+            let (evidence, value) = classify(cell, date_format);
+            seen |= evidence;
+            Some(value)
+        });
+        return array.ok().filter(|_| seen.data_type(guess.is_key) == data_type).ok_or(Unfit::Guess);
     }
+    if !is_declared || spelling != Spelling::Plain || cells.iter().any(|cell| matches!(cell, Cell::ContinentalField(_)))
+    {
+        let mut now = guess;
+        now.seen.observe(cells.iter().copied(), date_format);
+        if spelling_of(now) != (data_type.clone(), spelling) {
+            return Err(Unfit::Guess);
+        }
+    }
+    if data_type == DataType::Utf8 {
+        return text(cells);
+    }
+    if spelling == Spelling::Ambiguous
+        && let Some(row) = cells.iter().position(|&cell| super::guess::reads_two_ways(cell, date_format))
+    {
+        return Err(Unfit::Ambiguous(row));
+    }
+    let mut buffer = Vec::new();
+    typed(cells, &data_type, |cell| {
+        let cell = spelling.make_plain(cell, date_format, &mut buffer)?;
+        if is_declared { declared_value(cell, &data_type, date_format) } else { Some(classify(cell, date_format).1) }
+    })
 }
 
 fn text(cells: &[Cell<'_>]) -> Result<ArrayRef, Unfit> {

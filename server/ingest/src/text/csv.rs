@@ -1,15 +1,15 @@
 //! Blocks of delimited text to batches.
 
 use arrow::array::ArrayRef;
-use refmap_schemas::ReadSettings;
+use refmap_schemas::{DecimalMark, ReadSettings};
 
 use super::blocks::{Block, Fault};
 use super::column::build_column;
 use super::layout::Layout;
 use super::records::{Record, Records, Tokenizer};
 use super::shape::Shape;
-use super::value::{Cell, Evidence, classify};
-use super::{Wanted, too_narrow};
+use super::value::Cell;
+use super::{Failure, Passed, Wanted, too_narrow};
 use crate::error::excerpt;
 use crate::{BATCH_ROWS, Result};
 
@@ -23,29 +23,49 @@ pub(super) struct CsvBlock<'a> {
 
 impl<'a> CsvBlock<'a> {
     pub fn new(block: &'a Block, layout: &'a Layout, settings: &'a ReadSettings) -> Result<Self> {
-        let tokenizer = Tokenizer::new(block.text()?.as_bytes(), layout.delimiter);
+        let tokenizer = Tokenizer::new(block.text()?.as_bytes(), layout.dialect);
         Ok(Self { block, layout, settings, tokenizer, records: Records::default() })
     }
 
     /// Moves on to the next batch of rows, and returns where each begins. Empty at the end.
-    pub fn advance(&mut self) -> Result<Vec<usize>> {
-        self.tokenizer.read(BATCH_ROWS, &mut self.records);
+    pub fn advance(&mut self, pass_over: Passed<'_>) -> Result<Vec<usize>> {
         let (required, width) = (self.layout.required, self.layout.names.len());
-        let is_ragged = |row: Record| {
-            row.fields < required
-                || (width..row.fields).any(|extra| !self.records.field(row, extra).trim_ascii().is_empty())
-        };
-        if let Some(row) = self.records.all().iter().find(|&&row| is_ragged(row)) {
-            let problem = format!(
-                "the row {:?} has {} fields, but there are {required} columns\n\
-                 hint: quote fields that hold a {:?}, set `delimiter` if that is not the separator, or remove any title above the header",
-                excerpt(self.block.bytes[row.start..row.end].trim_ascii_end()),
-                row.fields,
-                char::from(self.layout.delimiter)
-            );
-            return Err(self.block.malformed(Fault(row.start, problem)));
+        while self.tokenizer.read(BATCH_ROWS, &mut self.records) {
+            let mut rows = Vec::with_capacity(self.records.all().len());
+            for &row in self.records.all() {
+                let text = &self.block.bytes[row.start..row.end];
+                let is_ragged = row.fields < required
+                    || (width..row.fields).any(|extra| !self.records.field(row, extra).trim_ascii().is_empty());
+                if self.layout.comments.include(text, is_ragged, width) {
+                    continue;
+                }
+                if !is_ragged {
+                    rows.push(row);
+                    continue;
+                }
+                let problem = format!(
+                    "the row {:?} has {} fields, but there are {required} columns\n\
+                     hint: quote fields that hold a {:?}; or set `delimiter`, `skip` or `max_bad_rows`",
+                    excerpt(text.trim_ascii_end()),
+                    row.fields,
+                    char::from(self.layout.dialect.delimiter)
+                );
+                pass_over(row.start..row.end, self.block.malformed(Fault(row.start, problem)))?;
+            }
+            self.records.keep(rows);
+            if !self.records.all().is_empty() {
+                break;
+            }
         }
         Ok(self.records.all().iter().map(|row| row.start).collect())
+    }
+
+    /// Removes a row of the batch, and returns where it ends.
+    pub fn discard(&mut self, row: usize) -> usize {
+        let mut rows = self.records.all().to_vec();
+        let end = rows.remove(row).end;
+        self.records.keep(rows);
+        end
     }
 
     #[inline]
@@ -58,32 +78,28 @@ impl<'a> CsvBlock<'a> {
     }
 
     fn cells(&self, column: usize) -> impl Iterator<Item = Cell<'_>> {
+        let is_continental = self.layout.dialect.delimiter == b';' || self.settings.decimal == Some(DecimalMark::Comma);
         self.records.all().iter().map(move |&row| match self.field(row, column) {
             [] => Cell::Missing,
             field if self.settings.nulls.iter().any(|null| null.as_bytes() == field) => Cell::Missing,
-            field if self.layout.delimiter == b';' => Cell::ContinentalField(field),
+            field if is_continental => Cell::ContinentalField(field),
             field => Cell::Field(field),
         })
     }
 
     pub fn observe(&self, row_shape: &mut Shape) {
         for (column, name) in self.layout.names.iter().enumerate() {
-            let evidence = &mut row_shape.fields.entry(name.clone()).or_default().evidence;
-            for cell in self.cells(column) {
-                if evidence.has(Evidence::TEXT) {
-                    break;
-                }
-                *evidence |= classify(cell, self.settings.date_format.as_deref()).0;
-            }
+            let seen = &mut row_shape.fields.entry(name.clone()).or_default().seen;
+            seen.observe(self.cells(column), self.settings.date_format.as_deref());
         }
     }
 
     /// `blank` are the columns that were left out of the schema because they seemed to hold nothing.
-    pub fn build(&self, wanted: &[Wanted<'_>], blank: &[usize], starts: &[usize]) -> Result<Vec<ArrayRef>> {
+    pub fn build(&self, wanted: &[Wanted<'_>], blank: &[usize], starts: &[usize]) -> Result<Vec<ArrayRef>, Failure> {
         let has_text =
             |column| self.cells(column).any(|cell| cell.text().is_some_and(|text| !text.trim_ascii().is_empty()));
         if let Some(&column) = blank.iter().find(|&&column| has_text(column)) {
-            return Err(too_narrow(self.block, &self.layout.names[column]));
+            return Err(too_narrow(self.block, &self.layout.names[column]).into());
         }
         let build = |column: &Wanted<'_>| {
             let cells: Vec<Cell<'_>> = self.cells(column.position).collect();

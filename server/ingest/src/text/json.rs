@@ -17,8 +17,8 @@ use serde_json::value::RawValue;
 use super::blocks::{Block, Fault};
 use super::column::{Unfit, build_column};
 use super::shape::{MAX_NESTED_FIELDS, Reading, Shape, struct_fields};
-use super::value::{Cell, Evidence, classify};
-use super::{Wanted, too_narrow};
+use super::value::{Cell, Evidence};
+use super::{Failure, Passed, Wanted, too_narrow};
 use crate::{BATCH_ROWS, MAX_COLUMNS, Result};
 
 /// Deeper values are kept as JSON text.
@@ -89,31 +89,58 @@ impl<'de> Deserialize<'de> for Object<'de> {
 pub(super) struct JsonBlock<'a> {
     block: &'a Block,
     date_format: Option<&'a str>,
+    text: &'a str,
+    /// Whether each row is a line, so that reading can go on after a bad one.
+    is_lines: bool,
+    /// Reads the text from `stream_start` on.
     stream: StreamDeserializer<'a, StrRead<'a>, Object<'a>>,
+    stream_start: usize,
     rows: Vec<Object<'a>>,
+    ends: Vec<usize>,
 }
 
 impl<'a> JsonBlock<'a> {
-    pub fn new(block: &'a Block, date_format: Option<&'a str>) -> Result<Self> {
-        let stream = serde_json::Deserializer::from_str(block.text()?).into_iter();
-        Ok(Self { block, date_format, stream, rows: Vec::new() })
+    pub fn new(block: &'a Block, date_format: Option<&'a str>, is_lines: bool) -> Result<Self> {
+        let text = block.text()?;
+        let stream = serde_json::Deserializer::from_str(text).into_iter();
+        Ok(Self { block, date_format, text, is_lines, stream, stream_start: 0, rows: Vec::new(), ends: Vec::new() })
     }
 
     /// Moves on to the next batch of rows, and returns where each begins. Empty at the end.
-    pub fn advance(&mut self) -> Result<Vec<usize>> {
+    pub fn advance(&mut self, pass_over: Passed<'_>) -> Result<Vec<usize>> {
         self.rows.clear();
+        self.ends.clear();
         let mut starts = Vec::new();
         while starts.len() < BATCH_ROWS {
-            let start = self.block.bytes.len() - self.block.bytes[self.stream.byte_offset()..].trim_ascii_start().len();
-            let Some(row) = self.stream.next() else { break };
-            self.rows.push(row.map_err(|error| {
-                let message = error.to_string();
-                let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
-                self.block.malformed(Fault(start, format!("this is not valid JSON: {problem}")))
-            })?);
-            starts.push(start);
+            let start =
+                self.text.len() - self.text[self.stream_start + self.stream.byte_offset()..].trim_ascii_start().len();
+            match self.stream.next() {
+                None => break,
+                Some(Ok(row)) => {
+                    self.rows.push(row);
+                    self.ends.push(self.stream_start + self.stream.byte_offset());
+                    starts.push(start);
+                }
+                Some(Err(error)) => {
+                    let message = error.to_string();
+                    let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+                    let error = self.block.malformed(Fault(start, format!("this is not valid JSON: {problem}")));
+                    if !self.is_lines {
+                        return Err(error);
+                    }
+                    self.stream_start = self.text[start..].find('\n').map_or(self.text.len(), |end| start + end);
+                    self.stream = serde_json::Deserializer::from_str(&self.text[self.stream_start..]).into_iter();
+                    pass_over(start..self.stream_start, error)?;
+                }
+            }
         }
         Ok(starts)
+    }
+
+    /// Removes a row of the batch, and returns where it ends.
+    pub fn discard(&mut self, row: usize) -> usize {
+        self.rows.remove(row);
+        self.ends.remove(row)
     }
 
     pub fn observe(&self, row_shape: &mut Shape) {
@@ -126,7 +153,7 @@ impl<'a> JsonBlock<'a> {
             if !shape.fields.contains_key(&**name) && shape.fields.len() <= max_fields {
                 shape.fields.insert(name.to_string(), Shape::default());
             }
-            if let Some(field) = shape.fields.get_mut(&**name).filter(|field| !field.evidence.has(Evidence::TEXT)) {
+            if let Some(field) = shape.fields.get_mut(&**name).filter(|field| !field.seen.is_settled()) {
                 self.observe_value(value, field, depth + 1);
             }
         }
@@ -136,15 +163,15 @@ impl<'a> JsonBlock<'a> {
         if depth < MAX_DEPTH
             && let Some(object) = nested::<Object<'_>>(value, '{')
         {
-            shape.evidence |= Evidence::OBJECT;
+            shape.seen.add(Evidence::OBJECT);
             self.observe_object(&object, shape, MAX_NESTED_FIELDS, depth);
         } else if depth < MAX_DEPTH
             && let Some(items) = nested::<Vec<&RawValue>>(value, '[')
         {
-            shape.evidence |= Evidence::ARRAY;
+            shape.seen.add(Evidence::ARRAY);
             items.iter().for_each(|item| self.observe_value(item, shape.item.get_or_insert_default(), depth + 1));
         } else {
-            shape.evidence |= classify(cell(Some(value), &unescape(Some(value))), self.date_format).0;
+            shape.seen.observe([cell(Some(value), &unescape(Some(value)))], self.date_format);
         }
     }
 
@@ -154,7 +181,7 @@ impl<'a> JsonBlock<'a> {
         wanted: &[Wanted<'_>],
         known: &IndexMap<String, Shape>,
         starts: &[usize],
-    ) -> Result<Vec<ArrayRef>> {
+    ) -> Result<Vec<ArrayRef>, Failure> {
         let mut columns = vec![Vec::new(); known.len()];
         wanted.iter().for_each(|column| columns[column.position] = vec![None; self.rows.len()]);
         for (row, object) in self.rows.iter().enumerate() {
@@ -163,7 +190,8 @@ impl<'a> JsonBlock<'a> {
                 let position =
                     usual.or_else(|| known.get_index_of(&**name)).ok_or_else(|| too_narrow(self.block, name))?;
                 if columns[position].get_mut(row).is_some_and(|slot| slot.replace(*value).is_some()) {
-                    return Err(self.block.malformed(Fault(starts[row], format!("the key {name:?} appears twice"))));
+                    let error = self.block.malformed(Fault(starts[row], format!("the key {name:?} appears twice")));
+                    return Err(Failure { error, row: Some(row) });
                 }
             }
         }
@@ -208,7 +236,7 @@ impl<'a> JsonBlock<'a> {
                     Reading::EmptyObject => present()
                         .flatten()
                         .any(|value| nested::<Object<'_>>(value, '{').is_some_and(|object| !object.0.is_empty())),
-                    Reading::Guessed { evidence: Evidence::NONE, .. } => present().flatten().any(is_nested),
+                    Reading::Guessed(guess) if guess.seen.plain == Evidence::NONE => present().flatten().any(is_nested),
                     _ => false,
                 };
                 if is_disproved {

@@ -6,23 +6,32 @@ use memchr::{memchr_iter, memrchr2};
 use super::blocks::Fault;
 use crate::error::excerpt;
 
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Dialect {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+}
+
 /// The end of the last whole record. Quoting is checked on the way, since the tokenizer accepts anything.
-pub(super) fn cut(bytes: &[u8], delimiter: u8, is_last: bool) -> Result<usize, Fault> {
-    let ends_field = |byte: u8| byte == delimiter || byte == b'\n' || byte == b'\r';
+pub(super) fn cut(bytes: &[u8], dialect: Dialect, is_last: bool) -> Result<usize, Fault> {
+    let ends_field = |byte: u8| byte == dialect.delimiter || byte == b'\n' || byte == b'\r';
+    let is_escaped =
+        |at: usize| bytes[..at].iter().rev().take_while(|&&byte| Some(byte) == dialect.escape).count() % 2 == 1;
     let mut last_quoted = Vec::new();
     let mut open = None;
-    let mut quotes = memchr_iter(b'"', bytes);
+    let mut quotes = dialect.quote.into_iter().flat_map(|quote| memchr_iter(quote, bytes));
     while let Some(quote) = quotes.next() {
         let Some(start) = open else {
             open = (quote == 0 || ends_field(bytes[quote - 1])).then_some(quote);
             continue;
         };
         match bytes.get(quote + 1) {
-            Some(b'"') => _ = quotes.next(),
+            _ if is_escaped(quote) => {}
+            Some(&next) if Some(next) == dialect.quote => _ = quotes.next(),
             Some(&next) if !ends_field(next) => {
                 let problem = format!(
-                    "the quoted field {} goes on after its closing quote\nhint: close the quote, or double each quote \
-                     inside the field",
+                    "the quoted field {} goes on after its closing quote\nhint: double each quote inside a field, or set `escape` to the character before it, or `quote` to \"none\"",
                     excerpt(&bytes[start..quote + 2])
                 );
                 return Err(Fault(start, problem));
@@ -74,6 +83,10 @@ impl Records {
         &self.records
     }
 
+    pub fn keep(&mut self, records: Vec<Record>) {
+        self.records = records;
+    }
+
     #[inline]
     pub fn field(&self, record: Record, position: usize) -> &[u8] {
         let field = record.first_field + position;
@@ -94,8 +107,10 @@ pub(super) struct Tokenizer<'a> {
 }
 
 impl<'a> Tokenizer<'a> {
-    pub fn new(input: &'a [u8], delimiter: u8) -> Self {
-        Self { reader: ReaderBuilder::new().delimiter(delimiter).build(), input, position: 0, empty_rows: 0 }
+    pub fn new(input: &'a [u8], Dialect { delimiter, quote, escape }: Dialect) -> Self {
+        let mut builder = ReaderBuilder::new();
+        builder.delimiter(delimiter).quoting(quote.is_some()).quote(quote.unwrap_or(b'"')).escape(escape);
+        Self { reader: builder.build(), input, position: 0, empty_rows: 0 }
     }
 
     /// Replaces `into` with up to `count` further records, and says whether there were any. Empty rows are

@@ -13,14 +13,14 @@ pub(crate) struct Evidence(u32);
 impl Evidence {
     pub const NONE: Self = Self(0);
     pub const NULL_WORD: Self = Self(1);
-    const INTEGER: Self = Self(1 << 1);
+    pub const INTEGER: Self = Self(1 << 1);
     const NEGATIVE: Self = Self(1 << 2);
     /// An integer that a float may not hold.
     const LONG: Self = Self(1 << 3);
     const UNSIGNED: Self = Self(1 << 4);
-    const DECIMAL: Self = Self(1 << 5);
+    pub const DECIMAL: Self = Self(1 << 5);
     /// Such as `1E5` or `NaN`: a number among decimals, and a code anywhere else.
-    const NUMBER_OR_CODE: Self = Self(1 << 6);
+    pub const NUMBER_OR_CODE: Self = Self(1 << 6);
     const BOOLEAN: Self = Self(1 << 7);
     const DATE: Self = Self(1 << 8);
     const LOCAL: Self = Self(1 << 9);
@@ -32,6 +32,10 @@ impl Evidence {
     pub const TEXT: Self = Self(1 << 14);
     pub const OBJECT: Self = Self(1 << 15);
     pub const ARRAY: Self = Self(1 << 16);
+    /// Such as `123 456 789`: an integer among numbers, and a code anywhere else.
+    pub const INTEGER_OR_CODE: Self = Self(1 << 17);
+    /// A date such as `31/01/27`, whose century nothing gives.
+    pub const SHORT_YEAR: Self = Self(1 << 18);
 
     pub fn has(self, any: Self) -> bool {
         self.0 & any.0 != 0
@@ -41,18 +45,21 @@ impl Evidence {
         self.is_within(Self::NULL_WORD)
     }
 
-    fn is_within(self, allowed: Self) -> bool {
+    pub fn is_within(self, allowed: Self) -> bool {
         self.0 & !allowed.0 == 0
     }
 
     /// The narrowest type that loses nothing. A key is never a float.
     pub fn data_type(self, is_key: bool) -> DataType {
-        let only = |allowed: Self| self.is_within(allowed | Self::NULL_WORD);
+        let only = |allowed: Self| {
+            let codes = if allowed.has(Self::INTEGER) { Self::INTEGER_OR_CODE } else { Self::NONE };
+            self.is_within(allowed | codes | Self::NULL_WORD)
+        };
         let unit = if self.has(Self::NANOSECONDS) { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
         let precision = if self.has(Self::DISTANT) { Self::DISTANT } else { Self::NANOSECONDS };
         let number = Self::INTEGER | Self::NEGATIVE | Self::DECIMAL | Self::NUMBER_OR_CODE;
         match self {
-            _ if only(Self::NONE) => DataType::Utf8,
+            _ if only(Self::INTEGER_OR_CODE) => DataType::Utf8,
             Self::BOOLEAN => DataType::Boolean,
             _ if only(Self::INTEGER | Self::NEGATIVE | Self::LONG) => DataType::Int64,
             _ if only(Self::INTEGER | Self::LONG | Self::UNSIGNED) => DataType::UInt64,
@@ -95,6 +102,10 @@ pub(crate) enum Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
+    pub fn of_partition(value: &'a Option<String>) -> Self {
+        value.as_ref().map_or(Self::Missing, |value| Self::Field(value.as_bytes()))
+    }
+
     pub fn text(self) -> Option<&'a [u8]> {
         match self {
             Self::Missing => None,

@@ -4,25 +4,17 @@ use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::DataType::{self, *};
+use arrow::datatypes::TimeUnit;
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
-use crate::text::{Cell, Reading, Unfit, build_column, misfit};
+use refmap_store::plain_type;
+
+use crate::text::{Cell, Guess, Reading, Unfit, build_column, misfit};
 use crate::{Error, Place, Result};
 
-/// The type without its encoding, which can differ from file to file and from batch to batch.
-pub fn plain_type(data_type: &DataType) -> DataType {
-    match data_type {
-        Dictionary(_, values) => plain_type(values),
-        RunEndEncoded(_, values) => plain_type(values.data_type()),
-        LargeUtf8 | Utf8View => Utf8,
-        LargeBinary | BinaryView => Binary,
-        other => other.clone(),
-    }
-}
-
 /// A type that holds every value of both, if there is one.
-pub(crate) fn common_type(first: &DataType, second: &DataType) -> Option<DataType> {
+pub fn common_type(first: &DataType, second: &DataType) -> Option<DataType> {
     let width = |data_type: &DataType| data_type.primitive_width().unwrap_or(0);
     let (narrow, wide) = if width(first) <= width(second) { (first, second) } else { (second, first) };
     let digits = |data_type: &DataType| match *data_type {
@@ -75,12 +67,12 @@ pub fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> 
 }
 
 /// The array as any other type, or the place of the first value that would change.
-pub(crate) fn conform_column(
+pub fn conform_column(
     array: &ArrayRef,
     name: &str,
     to: &DataType,
     date_format: Option<&str>,
-    place: impl Fn(usize) -> Place,
+    place: &dyn Fn(usize) -> Place,
 ) -> Result<ArrayRef> {
     if array.data_type() == to {
         return Ok(array.clone());
@@ -96,12 +88,24 @@ pub(crate) fn conform_column(
         return conform(&array, to).map_err(failed);
     }
     if let Some(text) = array.as_string_opt::<i32>() {
+        let parsed = match to {
+            Int8 | Int16 | UInt8 | UInt16 | UInt32 => Int64,
+            Float16 | Float32 => Float64,
+            Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
+            Date64 => Date32,
+            Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) => Timestamp(TimeUnit::Microsecond, zone.clone()),
+            Time32(_) | Time64(_) => Time64(TimeUnit::Microsecond),
+            Boolean | Int32 | Int64 | UInt64 | Float64 | Decimal128(..) | Date32 | Timestamp(..) => to.clone(),
+            _ => return conform(&array, to).map_err(failed),
+        };
         let cells: Vec<Cell<'_>> =
             text.iter().map(|text| text.map_or(Cell::Missing, |text| Cell::String(text.as_bytes()))).collect();
-        return build_column(&cells, &Reading::Declared(to.clone()), date_format).map_err(|fault| match fault {
-            Unfit::Row(row) => unfit(row),
-            Unfit::Guess => unreachable!("a declared type is no guess"),
-        });
+        return match build_column(&cells, &Reading::Declared(parsed, Guess::default()), date_format) {
+            Ok(parsed) if to.is_floating() => conform(&parsed, to).map_err(failed),
+            Ok(parsed) => conform_column(&parsed, name, to, date_format, place),
+            Err(Unfit::Row(row)) => Err(unfit(row)),
+            Err(_) => unreachable!("a declared type is no guess"),
+        };
     }
     let converted = cast(&array, to).map_err(failed)?;
     let changed = match (&from, to) {

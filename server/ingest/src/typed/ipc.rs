@@ -1,17 +1,16 @@
 //! Arrow IPC files and streams. They are read and validated, never mapped: their owner may still change them.
 
-use std::sync::Arc;
-
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{FileReader, StreamReader};
 
 use super::decode;
 use crate::format::Format;
+use crate::opened::Reader;
 use crate::{Result, SourceFile};
 
-fn open(source: &SourceFile, format: Format) -> Result<(Box<dyn RecordBatchReader + Send>, Arc<std::fs::File>)> {
-    let file = Arc::new(source.open()?);
+fn open(source: &SourceFile, format: Format) -> Result<(Box<dyn RecordBatchReader + Send>, Reader)> {
+    let file = source.open()?.reader(0);
     let reader = decode(source, || -> Result<Box<dyn RecordBatchReader + Send>, arrow::error::ArrowError> {
         Ok(match format {
             Format::ArrowFile => Box::new(FileReader::try_new_buffered(file.clone(), None)?),
@@ -35,8 +34,8 @@ pub(crate) fn ipc_batches(
     Ok(std::iter::from_fn(move || {
         let batch = decode(source, || reader.next().transpose()).transpose()?;
         Some(batch.and_then(|batch| {
-            source.check_unchanged(&file)?;
-            let position = std::io::Seek::stream_position(&mut &*file)?.max(counted);
+            file.check_unchanged()?;
+            let position = file.position().max(counted);
             Ok((batch, position - std::mem::replace(&mut counted, position)))
         }))
     }))

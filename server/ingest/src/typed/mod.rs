@@ -4,8 +4,7 @@ mod conform;
 mod ipc;
 mod parquet;
 
-pub(crate) use self::conform::{common_type, conform_column};
-pub use self::conform::{conform, plain_type};
+pub use self::conform::{common_type, conform, conform_column};
 pub(crate) use self::ipc::{ipc_batches, ipc_schema};
 pub(crate) use self::parquet::{ParquetFile, RowRange};
 use crate::parallel::catch_panic;

@@ -16,8 +16,9 @@ const MAX_DIMENSIONS: usize = 32;
 const MAX_DTYPE_BYTES: usize = 1 << 16;
 const MAX_SEAL_SECONDS: f64 = 60.0;
 
-const ACTIONS: [(&str, Access, &str); 10] = [
+const ACTIONS: [(&str, Access, &str); 11] = [
     ("status", Access::Read, "Describes the store and the server"),
+    ("offer", Access::Read, "Lists the files that a replica needs: {names, versions}"),
     ("refresh", Access::Write, "Loads every declared table that has changed"),
     ("drop", Access::Write, "Removes tables or arrays: [NAME, ...]"),
     ("create_array", Access::Write, "Creates an array of zeros: {array, shape, dtype}"),
@@ -45,6 +46,7 @@ pub(super) fn run(server: &Server, Action { r#type: name, body }: Action) -> Res
     let array = |target: &ArrayTarget| server.store.array_with_id(&target.array, target.id);
     Ok(Some(match name.as_str() {
         "status" => to_vec(&server.status()?)?,
+        "offer" => to_vec(&super::files::offer(server, &serde_json::from_slice(&body)?)?)?,
         "refresh" => to_vec(&json!({"loaded": server.refresh_all()?}))?,
         "drop" => to_vec(&server.store.drop(&serde_json::from_slice::<Vec<String>>(&body)?)?)?,
         "create_array" => {

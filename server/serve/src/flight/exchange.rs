@@ -7,11 +7,15 @@ use arrow::compute::kernels::numeric::add;
 use arrow::datatypes::SchemaRef;
 use arrow_flight::FlightData;
 use futures::{StreamExt, TryStreamExt, stream};
-use refmap_client::flight::codec::{batch_messages, used_bytes, wire_schema};
-use refmap_engine::{EnrichOptions, Enricher, Output, ROW_NUMBER};
+use refmap_client::flight::codec::{batch_messages, wire_schema};
+use refmap_engine::{Budget, EnrichOptions, Enricher, Output, ROW_NUMBER, check_match_rates};
 use refmap_ingest::BATCH_ROWS;
 use refmap_schemas::find_name;
+use refmap_schemas::report::{StageReport, add_stages};
 use refmap_schemas::wire::{END_OF_BATCH, ErrorKind, Target};
+
+use parking_lot::Mutex;
+use refmap_store::used_bytes;
 
 use super::tables::Selection;
 use super::{Incoming, Messages, messages};
@@ -21,7 +25,7 @@ use crate::{Error, Result, engine_error};
 
 enum Work {
     Lookup(Selection),
-    Pipeline { position: usize, enricher: Arc<Enricher>, numbers_rows: bool },
+    Pipeline { position: usize, enricher: Arc<Enricher>, numbers_rows: bool, totals: Mutex<Vec<StageReport>> },
 }
 
 /// Some of one incoming batch.
@@ -34,7 +38,10 @@ struct Part {
 pub(super) async fn open(server: &Arc<Server>, target: Target, incoming: Incoming) -> Result<Messages> {
     let work = Arc::new(server.blocking(|server| Work::new(server, target)).await?);
     // Some clients send their schema only once the call has been answered.
-    Ok(stream::once(run(server.clone(), work, incoming)).try_flatten().boxed())
+    let answers = stream::once(run(server.clone(), work.clone(), incoming)).try_flatten();
+    Ok(answers
+        .chain(stream::once(async move { work.conclude().err().map(Err) }).filter_map(std::future::ready))
+        .boxed())
 }
 
 async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Result<Messages> {
@@ -61,7 +68,7 @@ async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Re
             })
         })
     };
-    let (threads, output) = (server.limits.threads, schema.clone());
+    let (threads, output) = (server.limits.budget.threads(), schema.clone());
     let answer = move |part: Result<Part>| {
         let (work, schema) = (work.clone(), output.clone());
         server.blocking(move |server| {
@@ -105,22 +112,33 @@ impl Work {
                 let (position, view) = (server.pipeline_position(&target.pipeline)?, server.live.current()?);
                 let enricher = view.enrichers[position].clone();
                 server.check_loaded(&view, |name| enricher.pipeline().mentions(name.as_str()))?;
-                Ok(Self::Pipeline { position, enricher, numbers_rows: target.number_rows })
+                Ok(Self::Pipeline { position, enricher, numbers_rows: target.number_rows, totals: Mutex::default() })
             }
+            Target::File(_) => Err(super::files_need_get()),
             Target::Array(_) => Err(Error::invalid("an array is read with DoGet, and written with DoPut")),
         }
     }
 
+    /// `min_match` is a share of all the events of an exchange.
+    fn conclude(&self) -> Result<()> {
+        let Self::Pipeline { totals, .. } = self else { return Ok(()) };
+        check_match_rates(&totals.lock()).map_err(engine_error)
+    }
+
     /// Takes and gives at least one batch.
     fn apply(&self, server: &Server, batches: &[RecordBatch], rows_before: u64) -> Result<Vec<RecordBatch>> {
-        let (position, enricher, numbers_rows) = match self {
+        let (position, enricher, numbers_rows, totals) = match self {
             Self::Lookup(Selection { table, columns, .. }) => {
-                return Ok(table.gather_batches(columns, &table.probe(&key_parts(&batches[0], table.entry().key())?)?)?);
+                return Ok(table.answer(columns, &table.probe(&key_parts(&batches[0], &table.probe_names())?)?)?);
             }
-            Self::Pipeline { position, enricher, numbers_rows } => (*position, enricher, *numbers_rows),
+            Self::Pipeline { position, enricher, numbers_rows, totals } => (*position, enricher, *numbers_rows, totals),
         };
         let deadline = Deadline::new(server);
-        let options = EnrichOptions { threads: 1, numbers_rows, progress: &deadline };
+        let options = EnrichOptions {
+            budget: Budget::new(Some(1), Some(server.limits.query_memory_bytes)),
+            numbers_rows,
+            progress: &deadline,
+        };
         let enriched = Output::collect(|output| enricher.enrich(batches[0].schema_ref(), batches, options, output));
         let (results, stages) = enriched.map_err(|error| match error {
             refmap_engine::Error::Row { row, source } => {
@@ -129,6 +147,7 @@ impl Work {
             other => deadline.explain(other),
         })?;
         server.served[position].count(batches.iter().map(RecordBatch::num_rows).sum(), &stages);
+        add_stages(&mut totals.lock(), &stages);
         let renumber = |batch: RecordBatch| {
             let (schema, mut columns, _) = batch.into_parts();
             if let Some((column, _)) = schema.column_with_name(ROW_NUMBER).filter(|_| numbers_rows) {

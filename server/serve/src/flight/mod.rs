@@ -3,6 +3,7 @@
 mod actions;
 mod arrays;
 mod exchange;
+mod files;
 mod tables;
 mod upload;
 
@@ -48,6 +49,7 @@ impl Flight {
                         Target::Table(table) => tables::info(server, table),
                         Target::Array(array) => arrays::info(server, array),
                         Target::Pipeline(_) => Err(pipelines_need_exchange()),
+                        Target::File(_) => Err(files_need_get()),
                     }),
                 };
                 call.record(&info);
@@ -64,6 +66,10 @@ fn authorization<T>(request: &Request<T>) -> Option<&[u8]> {
 fn target(descriptor: &FlightDescriptor) -> Result<Target> {
     if descriptor.path.is_empty() { Target::parse(&descriptor.cmd) } else { Target::from_path(&descriptor.path) }
         .map_err(Error::invalid)
+}
+
+fn files_need_get() -> Error {
+    Error::invalid("a file is read with DoGet")
 }
 
 fn pipelines_need_exchange() -> Error {
@@ -187,6 +193,7 @@ impl FlightService for Flight {
             (_, Ok(Target::Table(table))) => tables::read(&self.0, table).await,
             (_, Ok(Target::Array(array))) => arrays::read(&self.0, array).await,
             (_, Ok(Target::Pipeline(_))) => Err(pipelines_need_exchange()),
+            (_, Ok(Target::File(file))) => files::read(&self.0, file).await,
             (_, Err(problem)) => Err(Error::invalid(problem)),
         };
         answer(call, messages)
@@ -204,6 +211,7 @@ impl FlightService for Flight {
             match target(&descriptor)? {
                 Target::Table(table) => upload::load(&self.0, table, incoming).await,
                 Target::Array(array) => arrays::write(&self.0, array, incoming).await,
+                Target::File(_) => Err(files_need_get()),
                 Target::Pipeline(_) => Err(pipelines_need_exchange()),
             }
         };

@@ -29,6 +29,9 @@ pub(super) struct Selection {
 
 impl Selection {
     pub fn new(table: Arc<Table>, target: &TableTarget) -> Result<Self> {
+        if let Some(setting) = target.definition.keys().next() {
+            return Err(Error::invalid(format!("the request is not understood: a read takes no `{setting}`")));
+        }
         let columns = match &target.columns {
             Some(names) => names.iter().map(|name| table.column_position(name)).collect::<Result<_, _>>()?,
             None => (0..table.schema().fields().len()).collect::<Vec<_>>(),
@@ -56,9 +59,10 @@ impl Selection {
 pub(super) fn describe(table: &Table) -> Result<Vec<u8>> {
     let entry = table.entry();
     Ok(serde_json::to_vec(&TableInfo {
-        name: table.name().to_string(),
+        name: table.address(),
         version: entry.version,
-        key: entry.key().into(),
+        key: table.probe_names(),
+        has_many: table.has_many(),
         rows: entry.rows,
     })?)
 }

@@ -22,18 +22,22 @@ pub(super) async fn load(server: &Arc<Server>, target: TableTarget, mut incoming
     let cut_short = || Some(Err(ArrowError::IpcError("the upload was cut short".into())));
     let batches = std::iter::from_fn(move || receiver.blocking_recv().unwrap_or_else(cut_short));
     let loading = server.blocking(move |server| {
-        let existing =
+        let TableSpec { index, indexes, checks, keep, .. } =
             server.store.manifest()?.tables.remove(&name).map(|entry| entry.origin.definition).unwrap_or_default();
-        let (key, duplicates) = (target.key.unwrap_or(existing.key), target.duplicates.unwrap_or(existing.duplicates));
-        let source = TableSource::Batches(Box::new(RecordBatchIterator::new(batches, schema)));
-        let request = TableRequest {
-            name,
-            spec: TableSpec { key, duplicates, ..TableSpec::default() },
-            source,
-            declared_in: None,
+        let spec = match target.definition.is_empty() {
+            true => TableSpec { index, indexes, ..TableSpec::default() },
+            false => TableSpec::of_rows(target.definition).map_err(Error::invalid)?,
         };
-        let options = LoadOptions { threads: server.limits.threads, force: false, replace: target.replace };
-        let table = load_tables(&server.store, vec![request], options, &Silent)
+        // An upload passes the same checks as the table that it replaces.
+        let spec = TableSpec {
+            checks: if spec.checks == Default::default() { checks } else { spec.checks },
+            keep: spec.keep.or(keep),
+            ..spec
+        };
+        let source = TableSource::Batches(Box::new(RecordBatchIterator::new(batches, schema)));
+        let request = TableRequest { name, spec, source, declared_in: None };
+        let options = LoadOptions { budget: server.limits.budget, force: target.force, replace: target.replace };
+        let table = load_tables(&server.store, vec![request], options, &(Arc::new(Silent) as _))
             .map_err(engine_error)?
             .snapshot
             .table(&target.table)?;

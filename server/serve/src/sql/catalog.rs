@@ -57,13 +57,15 @@ fn primary_keys(snapshot: &Snapshot, request: &CommandGetPrimaryKeys) -> Result<
     let is_ours = request.catalog.as_deref().is_none_or(|name| name == CATALOG)
         && request.db_schema.as_deref().is_none_or(|name| name == SCHEMA);
     let table = snapshot.manifest().tables.iter().find(|(name, _)| is_ours && name.as_str() == request.table);
-    let key = table.map_or(&[][..], |(_, entry)| entry.key());
+    let unique =
+        table.and_then(|(_, entry)| entry.index()).filter(|index| index.duplicates != refmap_schemas::Duplicates::All);
+    let key: Vec<&String> = unique.iter().flat_map(|index| index.columns()).collect();
     let repeated = |text: &str| Arc::new(StringArray::from(vec![text; key.len()])) as ArrayRef;
     Ok(RecordBatch::try_from_iter_with_nullable([
         ("catalog_name", repeated(CATALOG), true),
         ("db_schema_name", repeated(SCHEMA), true),
         ("table_name", repeated(&request.table), false),
-        ("column_name", Arc::new(StringArray::from_iter_values(key)), false),
+        ("column_name", Arc::new(StringArray::from_iter_values(&key)), false),
         ("key_name", repeated(&format!("{}_key", request.table)), true),
         ("key_sequence", Arc::new(Int32Array::from_iter_values(1..=key.len() as i32)), false),
     ])?)

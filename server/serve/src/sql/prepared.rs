@@ -15,9 +15,9 @@ use futures::TryStreamExt;
 use prost::Message;
 use refmap_client::flight::codec::wire_schema;
 use refmap_engine::Query;
-use refmap_ingest::plain_type;
 use refmap_schemas::wire::{ErrorKind, Statement};
 use refmap_schemas::{Param, Params};
+use refmap_store::plain_type;
 
 use super::{check_length, parse_handle, unpack};
 use crate::flight::Incoming;

@@ -39,9 +39,8 @@ impl Pending {
     }
 
     fn plan(&self, server: &Server) -> Result<Query> {
-        let (threads, memory_bytes) = (server.limits.threads, Some(server.limits.query_memory_bytes));
-        let options =
-            SqlOptions { threads, memory_bytes, params: self.statement.params.clone(), ..SqlOptions::default() };
+        let (memory_bytes, params) = (server.limits.query_memory_bytes, self.statement.params.clone());
+        let options = SqlOptions { memory_bytes, params, spills: false, ..SqlOptions::within(server.limits.budget) };
         Query::new(&self.statement.query, &self.snapshot, &options).map_err(engine_error)
     }
 

@@ -18,7 +18,8 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
-use refmap_ingest::{BATCH_ROWS, conform, plain_type};
+use refmap_ingest::{BATCH_ROWS, conform};
+use refmap_store::plain_type;
 
 use self::text::TextWriter;
 use crate::{Error, Result};

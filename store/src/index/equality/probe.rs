@@ -3,9 +3,9 @@
 use std::hint::select_unpredictable;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
-use arrow::error::ArrowError;
+use refmap_schemas::Normalization;
 
 use super::header::{Addressing, HEADER_BYTES, Header};
 use super::key::{Keys, Packed};
@@ -13,25 +13,31 @@ use super::{BLOCK_ROWS, bucket_slots, holds, occupant, with_words};
 use crate::Result;
 use crate::convert::convert_probe;
 use crate::gather::{BULK_ROWS, Columns, map_prefetched, pack_bits};
+use crate::index::{Found, newly_null, normalize, null_in_any, to_row_ids};
 use crate::mapping::{Mapping, prefetch, with_prefetch};
 
-pub(crate) struct Index {
+pub(in crate::index) struct KeyIndex {
     header: Header,
+    rules: Vec<Normalization>,
     pub mapping: Mapping,
 }
 
-impl Index {
-    pub fn open(mapping: Mapping, table: &Columns) -> Result<Self> {
+impl KeyIndex {
+    pub fn open(mapping: Mapping, table: &Columns, rules: &[Normalization]) -> Result<Self> {
         let header = Header::parse(mapping.bytes()).map_err(|problem| mapping.damaged(problem))?;
         let stored = table.stored();
         if header.table_rows != stored.num_rows() as u64 || header.columns.iter().any(|&c| c >= stored.num_columns()) {
             return Err(mapping.damaged("it belongs to another table"));
         }
-        Ok(Self { header, mapping })
+        Ok(Self { header, rules: rules.into(), mapping })
     }
 
     pub fn columns(&self) -> &[usize] {
         &self.header.columns
+    }
+
+    pub fn is_fingerprinted(&self) -> bool {
+        self.header.encoding.fingerprint_bits.is_some()
     }
 
     pub fn kind(&self) -> &'static str {
@@ -42,41 +48,46 @@ impl Index {
         }
     }
 
-    pub fn probe(&self, parts: &[ArrayRef], table: &Columns) -> Result<UInt32Array> {
+    pub fn probe(&self, parts: &[ArrayRef], table: &Columns) -> Result<Found> {
         let rows = parts[0].len();
-        if parts.iter().any(|part| part.len() != rows) {
-            return Err(ArrowError::InvalidArgumentError("the parts of a key differ in length".into()).into());
-        }
         if let [part] = parts
             && let Some(dictionary) = part.as_any_dictionary_opt()
             && dictionary.values().len() < rows
         {
             let found = self.probe(std::slice::from_ref(dictionary.values()), table)?;
-            return Ok(take(&found, dictionary.keys(), None)?.as_primitive().clone());
+            let is_invalid = |(_, key): &(usize, usize)| found.invalid.binary_search(key).is_ok();
+            let keys = if found.invalid.is_empty() { Vec::new() } else { dictionary.normalized_keys() };
+            let invalid = keys
+                .into_iter()
+                .enumerate()
+                .filter(is_invalid)
+                .map(|(row, _)| row)
+                .filter(|&row| part.is_valid(row))
+                .collect();
+            return Ok(Found { rows: take(&found.rows, dictionary.keys(), None)?.as_primitive().clone(), invalid });
         }
         if rows >= BULK_ROWS {
             self.mapping.expect_bulk_reads();
         }
         // Row ids plus one, as the slots hold them.
-        let mut found = vec![0; rows];
-        for (block, found) in found.chunks_mut(BLOCK_ROWS).enumerate() {
+        let (mut found, mut invalid) = (vec![0; rows], Vec::new());
+        for (start, found) in (0..).step_by(BLOCK_ROWS).zip(found.chunks_mut(BLOCK_ROWS)) {
             let convert = |(part, &column): (&ArrayRef, &usize)| {
-                convert_probe(&part.slice(block * BLOCK_ROWS, found.len()), table.schema().field(column).data_type())
+                let key_type = table.schema().field(column).data_type();
+                normalize(&convert_probe(&part.slice(start, found.len()), key_type)?, &self.rules)
             };
             let keys = Keys::new(&parts.iter().zip(self.columns()).map(convert).collect::<Result<Vec<_>>>()?);
+            if keys.nulls.is_some() {
+                let given = null_in_any(&parts.iter().map(|part| part.slice(start, found.len())).collect::<Vec<_>>());
+                invalid.extend(newly_null(given.as_ref(), keys.nulls.as_ref()).into_iter().map(|row| start + row));
+            }
             with_words!(self.header.encoding.words(), self.probe_block(&keys, table, found))?;
         }
-        self.row_ids(found)
+        Ok(Found { rows: self.row_ids(found)?, invalid })
     }
 
-    fn row_ids(&self, mut found: Vec<u32>) -> Result<UInt32Array> {
-        let table_rows = self.header.table_rows as u32;
-        if found.iter().fold(false, |outside, &occupant| outside | (occupant > table_rows)) {
-            return Err(self.mapping.damaged("it names a row past the end of the table"));
-        }
-        let hits = NullBuffer::new(pack_bits(&found.iter().map(|&occupant| occupant != 0).collect::<Vec<_>>()));
-        found.iter_mut().for_each(|occupant| *occupant = occupant.saturating_sub(1));
-        Ok(UInt32Array::new(found.into(), (hits.null_count() > 0).then_some(hits)))
+    fn row_ids(&self, occupants: Vec<u32>) -> Result<UInt32Array> {
+        to_row_ids(occupants, self.header.table_rows, &self.mapping)
     }
 
     fn probe_block<const WORDS: usize>(&self, keys: &Keys, table: &Columns, found: &mut [u32]) -> Result<()> {
@@ -99,7 +110,7 @@ impl Index {
         let home = |(key, &is_possible)| self.header.home_bucket(key) as u32 | u32::from(is_possible).wrapping_sub(1);
         let homes: Vec<u32> = packed.iter().zip(&is_possible).map(home).collect();
         search(slots, &packed, &homes, found);
-        if self.header.encoding.fingerprint_bits.is_none() {
+        if !self.is_fingerprinted() {
             return Ok(());
         }
 
@@ -121,7 +132,7 @@ impl Index {
 
     fn stored_keys(&self, occupants: Vec<u32>, table: &Columns) -> Result<Keys> {
         let rows = self.row_ids(occupants)?;
-        let gather = |&column: &usize| table.gather_within(column, &rows, i32::MAX as usize);
+        let gather = |&column: &usize| normalize(&table.gather_within(column, &rows, i32::MAX as usize)?, &self.rules);
         Ok(Keys::new(&self.columns().iter().map(gather).collect::<Result<Vec<_>>>()?))
     }
 }

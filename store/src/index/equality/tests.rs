@@ -8,7 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit, UInt32Type, i256};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use refmap_schemas::{Duplicates, Origin, TableSpec};
+use refmap_schemas::{Duplicates, IndexSpec, TableSpec};
 
 use super::Tuning;
 use super::header::Header;
@@ -118,11 +118,12 @@ fn load(store: &Store, key: Vec<ArrayRef>, tuning: Tuning, duplicates: Duplicate
     let names: Vec<String> = (0..key.len()).map(|part| format!("k{part}")).collect();
     let positions: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..key[0].len() as u32));
     let batch = RecordBatch::try_from_iter(names.iter().cloned().zip(key).chain([("position".into(), positions)]))?;
-    let mut writer = TableWriter::new(store, "t".parse()?, batch.schema_ref(), &names)?;
+    let definition = TableSpec::indexed(IndexSpec { duplicates, ..IndexSpec::on(names) });
+    let mut writer = TableWriter::new(store, "t".parse()?, batch.schema_ref(), &definition)?;
     writer.tuning = tuning;
     writer.append(&batch)?;
-    let origin = Origin { definition: TableSpec { duplicates, ..TableSpec::default() }, ..Origin::default() };
-    store.publish(vec![writer.seal(origin)?])?.table("t")
+
+    store.publish(vec![writer.seal(Default::default())?])?.table("t")
 }
 
 proptest! {
@@ -147,8 +148,8 @@ proptest! {
         let folder = tempfile::tempdir().unwrap();
         let loaded = load(&Store::open(folder.path()).unwrap(), columns(&parts, &stored), tuning, duplicates);
         if duplicates == Duplicates::Fail && !repeats.is_empty() {
-            let Err(Error::DuplicateKey { first, second, .. }) = loaded else { panic!("the repeat was not refused") };
-            prop_assert_eq!((first, second), repeats[0]);
+            let Err(Error::Unindexable { rows, .. }) = loaded else { panic!("the repeat was not refused") };
+            prop_assert_eq!((rows[0], rows[1]), repeats[0]);
             return Ok(());
         }
         let table = loaded.unwrap();
