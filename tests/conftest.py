@@ -3,6 +3,8 @@ import io
 import json
 import os
 import subprocess
+import sys
+import uuid
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 import refmap
 from serving import PIPELINE, Server
+from storage import S3
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "release" / "refmap"
@@ -83,8 +86,8 @@ def serve(project):
     """Starts servers, and ends them after the test."""
     started = []
 
-    def start(*arguments, **env):
-        started.append(Server(project, *arguments, **env))
+    def start(*arguments, on=project, **env):
+        started.append(Server(on, *arguments, **env))
         return started[-1]
 
     yield start
@@ -99,3 +102,51 @@ def server(project, serve):
     server = serve(project.write("p.toml", PIPELINE))
     server.wait_until_ready()
     return server
+
+
+@pytest.fixture
+def host(project):
+    """Makes more projects, each with its own store."""
+
+    def make(name):
+        (project.folder / name).mkdir()
+        other = Project(project.folder / name)
+        other.env = project.env | {"REFMAP_STORE": str(other.store)}
+        return other
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    server = S3(tmp_path_factory.mktemp("s3"))
+    try:
+        server.wait_until_ready()
+        yield server
+    finally:
+        server.process.kill()
+        server.process.wait()
+
+
+@pytest.fixture
+def bucket(project, s3):
+    """An empty prefix, without its scheme, which the project has the keys to."""
+    project.env |= s3.env
+    return f"bucket/{uuid.uuid4().hex}"
+
+
+def enrich40_script(name, *arguments):
+    return subprocess.check_output([sys.executable, ROOT / "bench/enrich40" / name, *map(str, arguments)], text=True)
+
+
+@pytest.fixture(scope="session")
+def enrich40(tmp_path_factory):
+    """The benchmark at a small scale, with DuckDB's result in `out-duckdb`."""
+    project = Project(tmp_path_factory.mktemp("enrich40"))
+    shape = ["--scale", 0.01, "--files", 6, "--rows-per-file", 10_000, "--seed", 5]
+    enrich40_script("generate.py", project.folder, *shape)
+    enrich40_script("peers.py", "duckdb", project.folder, "--measure", "files", "--runs", 1)
+    project.write("p.sql", enrich40_script("workload.py"))
+    project.run("load", project.write("p.toml", enrich40_script("workload.py", "--toml")))
+    project.is_right = lambda out: enrich40_script("compare.py", out, project.folder / "out-duckdb") == "same rows\n"
+    return project

@@ -39,7 +39,7 @@ def test_a_failed_load_changes_no_table(project):
     project.write("a.csv", "k,v\n1,new\n")
     project.write("b/2.csv", "k,v\n5,x\n1,clash\n")
     message = project.fails("load", "p.toml")
-    assert 'k = "1" is at b/1.csv, line 2 and, with other values, at b/2.csv, line 3' in message
+    assert 'k = "1" has different values, at b/1.csv, line 2 and at b/2.csv, line 3' in message
     assert project.versions() == first
     assert len(list((project.store / "versions").iterdir())) == 2
 

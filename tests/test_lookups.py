@@ -87,7 +87,7 @@ def test_ranges_of_codes_and_addresses_compare_as_they_are_meant(project, rows, 
     ("content", "option", "message"),
     [
         ("lo,hi\n0,9\n10,open\n", ["--range", "lo,hi"], "`nulls`"),
-        ("lo,hi\n0.5,NaN\n", ["--range", "lo,hi"], "not a number"),
+        ("lo,hi\n0.1,0.2\n0.5,NaN\n", ["--range", "lo,hi"], "not a number"),
         ("at\n31/01/27\n", ["--asof", "at"], "date_format"),
         ("net\n192.0.2.1/24\n", ["--cidr", "net"], "bits set past its length, at t.csv, line 2"),
         ("net\n192.0.2.0/33\n", ["--cidr", "net"], "is not a network"),

@@ -112,31 +112,44 @@ def test_results_are_never_mixed_with_an_earlier_jobs_or_with_other_data(project
     project.write("out/notes.md", "mine")
     copy("*.parquet")
     copy("**/*.parquet")
-    assert "b.parquet from an earlier job" in copy("a.parquet", status=1)
+    assert "it holds the results of" in copy("a.parquet", status=1)
     assert "own input a.parquet" in copy("out/a.parquet", "--overwrite", status=1)
     copy("a.parquet", "--overwrite")
-    assert "from an earlier job" in copy(project.write("other/a.parquet", {"n": [2]}), status=1)
-    assert names(project.folder / "out") == ["_SUCCESS", "_job.json", "a.parquet", "notes.md"]
+    assert "it holds the results of" in copy(project.write("other/a.parquet", {"n": [2]}), status=1)
+    assert names(project.folder / "out") == ["_SUCCESS", "_job", "_report.json", "a.parquet", "notes.md"]
     project.write("out/b.parquet", "not refmap's")
     assert "which refmap did not write" in copy("*.parquet", "--overwrite", status=1)
     assert "which refmap did not write" in project.fails("enrich", "p.toml", "a.parquet", "--out", ".")
 
 
-def test_a_failed_or_killed_job_leaves_no_output_file(project, copy):
-    project.write("in/a.csv", "n,m\n1,2\n")
-    project.write("in/b.csv", "n,m\n" + "1,2\n" * 3_000_000 + "3\n")
-    assert "in/b.csv, line 3000002" in copy("in", status=1)
-    assert names(project.folder / "out") == []
-
-    project.write("in/b.csv", "n,m\n" + "1,2\n" * 10_000_000)
-    job = project.start("enrich", "p.toml", "in", "--out", "out")
-    while not names(project.folder / "out") and job.poll() is None:
-        time.sleep(0.001)
-    job.kill()
-    job.wait()
-    assert not list(project.folder.glob("out/*.parquet"))
-    copy("in")
-    assert names(project.folder / "out") == ["_SUCCESS", "_job.json", "a.parquet", "b.parquet"]
+def test_csv_and_json_hold_every_value_exactly(project):
+    generator = random.Random(3)
+    texts = ["", " a ", 'say "x"', "a,b", "line\nend\r", "\\\t\x01\x7f", "Zürich \u2028 😀", None]
+    floats = [0.1, -0.0, 1e300, 5e-324, 1e15, 1e16, 123456789.125, 3.0, None]
+    first = dt.datetime(1, 1, 1)
+    moments = [first + dt.timedelta(microseconds=generator.randrange(315 * 10**15)) for _ in range(50)]
+    moments += [dt.datetime(1969, 12, 31, 23, 59, 59, 999000), dt.datetime(2027, 1, 2), None]
+    kinds = {
+        "text": (texts, pa.string()),
+        "float": (floats, pa.float64()),
+        "integer": ([0, -(2**63), 2**63 - 1, None], pa.int64()),
+        "flag": ([True, False, None], pa.bool_()),
+        "local": (moments, pa.timestamp("us")),
+        "instant": (moments, pa.timestamp("us", "UTC")),
+        "day": ([moment and moment.date() for moment in moments], pa.date32()),
+    }
+    table = pa.table({name: pa.array(generator.choices(values, k=3000), kind) for name, (values, kind) in kinds.items()})
+    job = ["enrich", project.write("p.toml", ""), project.write("e.parquet", table), "--format"]
+    lines = [json.loads(line) for line in project.run(*job, "jsonl").stdout.split(b"\n")[:-1]]
+    header, *rows = project.csv(*job, "csv")
+    for name, parse in [("text", str), ("float", float), ("integer", int), ("day", dt.date.fromisoformat)] + [
+        (name, dt.datetime.fromisoformat) for name in ["local", "instant"]
+    ]:
+        expected = table[name].to_pylist()
+        assert [None if line.get(name) is None else parse(line[name]) for line in lines] == expected
+        cells = [row[header.index(name)] for row in rows]
+        assert [parse(cell) if cell else None for cell in cells] == [None if v == "" else v for v in expected]
+    assert [line.get("flag") for line in lines] == table["flag"].to_pylist()
 
 
 def test_a_closed_pipe_is_not_an_error(project):

@@ -15,12 +15,9 @@ def test_a_miss_gives_nulls_and_each_stage_is_counted(project):
     project.load("t", {"k": [0, None, 2], "v": ["zero", "nil", None]}, "--key", "k")
     pipeline = '[[stage]]\nlookup = "t"\n[[stage]]\nfilter = "k IS DISTINCT FROM 3"\n[[stage]]\nlookup = "t"\ntake = []'
     assert enrich(project, pipeline, {"k": [None, 0, 2, 3]}) == {"k": [None, 0, 2], "v": [None, "zero", None]}
-    summary = [line.split() for line in project.run("enrich", "p.toml", "e.parquet").log.splitlines()]
-    assert [line[-5:] for line in summary[1:4]] == [
-        ["50.0%", "matched", "2", "of", "4"],
-        ["75.0%", "kept", "3", "of", "4"],
-        ["66.6%", "matched", "2", "of", "3"],
-    ]
+    summary = " ".join(project.run("enrich", "p.toml", "e.parquet").log.split())
+    for line in ["50.0% matched 2 of 4, 1 null", "75.0% kept 3 of 4", "66.6% matched 2 of 3, 1 null"]:
+        assert line in summary
 
 
 def test_a_lookup_that_matches_nothing_warns_even_when_quiet(project):

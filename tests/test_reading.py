@@ -76,8 +76,9 @@ def test_a_key_of_decimals_is_text_and_other_decimals_are_floats(project):
 
 
 def test_a_point_that_may_separate_thousands_is_not_taken_for_a_decimal_point(project):
-    table = project.read("qty;rate\n1.200;1.200\n3;0.5\n")
-    assert table.to_pydict() == {"qty": ["1.200", "3"], "rate": [1.2, 0.5]}
+    assert project.read("qty;rate\n1.200;1\n3;0.5\n")["qty"].to_pylist() == [1.2, 3]
+    assert project.read("qty;rate\n1.200;1\n3;0,5\n")["qty"].to_pylist() == [1200, 3]
+    assert "--decimal" in project.fails("load", "t", project.write("t.csv", "qty;rate\n1.200;1\n3;5\n"))
 
 
 def test_long_integers_never_pass_through_a_float(project):
@@ -227,3 +228,9 @@ def test_each_file_is_read_once_and_side_folders_are_not(project):
         project.write(name, "n,m\n1,2\n,\n")
     log = project.run("load", "t", "in/*/*.csv", "in/day/../day/a.csv").log
     assert "(1 row," in log and "passed over 1 row(s)" in log
+
+
+def test_old_int96_timestamps_keep_their_nanoseconds(project):
+    table = pa.table({"at": pa.array([1_798_880_400_123_456_789, None], pa.timestamp("ns"))})
+    events = project.write("e.parquet", table, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert project.table("enrich", project.write("p.toml", ""), events) == table

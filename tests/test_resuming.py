@@ -189,7 +189,7 @@ def test_a_corrupt_input_stops_no_other(project, content):
     assert set(results(project)) == {"0", "2"} and not (project.folder / "out/_SUCCESS").exists()
     project.write("events/1.dat", "k,n\n1,1\n")
     assert "from 1 file" in project.run(*JOB).log
-    assert set(results(project)) == {"0", "1", "2"} and (project.folder / "out/_SUCCESS").exists()
+    assert set(results(project)) == {"0", "1.dat", "2"} and (project.folder / "out/_SUCCESS").exists()
 
 
 def test_shards_agree_on_one_snapshot_and_success_waits_for_all(project):

@@ -82,7 +82,8 @@ def time_refmap(binaries: Path, data: Path, runs: int, measure: str) -> Figures:
     shutil.rmtree(store, ignore_errors=True)
     figures = {"load_s": seconds(lambda: run("load", toml), 1)}
     if sys.platform == "linux":
-        figures["peak_mb"] = peak_private_mb([*binary, "enrich", toml, data / "events", "--out", data / "out-refmap"])
+        job: list[str | Path] = ["enrich", toml, data / "events", "--out", data / "out-refmap", "--overwrite"]
+        figures["peak_mb"] = peak_private_mb([*binary, *job])
     # The two forms take turns, so that a slow spell of the machine falls on both.
     times = [(job_seconds(toml, data / "out-refmap"), job_seconds(sql, data / "out-refmap-sql")) for _ in range(runs)]
     figures["files_events_per_s"] = events / statistics.median(pair[0] for pair in times)

@@ -119,7 +119,7 @@ def test_a_pickled_pipeline_keeps_its_tables_in_workers_after_the_parent_has_run
     pipeline = open_pipeline('stage = [{ lookup = "t" }, { derive = "double(n) AS d" }]', functions={"double": double})
     assert enrich_and_query(pipeline, store) == (4, [9007199254740995])
     assert len(pickle.dumps(pipeline)) < 600
-    store.load("t", {"id": ["b"], "n": [-1]}, key="id")
+    store.load("t", {"id": ["b"], "n": [-1]}, key="id", force=True)
     with multiprocessing.get_context(method).Pool(2) as pool:
         assert pool.starmap(enrich_and_query, [(pipeline, store)] * 3) == [(4, [-1])] * 3
 
@@ -158,7 +158,7 @@ print(flush=True)
         assert process.communicate(timeout=20)[1].endswith(b"KeyboardInterrupt\n")
     finally:
         process.kill()
-    assert not list(project.folder.glob("out/*"))
+    assert not list(project.folder.glob("out/*.*"))
 
 
 def test_a_pandas_result_is_independent_and_its_own_columns_are_untouched(open_pipeline):

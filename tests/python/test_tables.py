@@ -107,7 +107,7 @@ def test_a_table_acts_as_a_dict(store):
         table = store.load("t", columns, key=key)
         assert table[row[key]] == table.get(row[key]) == row
         assert (len(table), list(table), row[key] in table, None in table) == (1, [row[key]], True, False)
-    table = store.load("t", {"k": [5]}, key="k")
+    table = store.load("t", {"k": [5]}, key="k", force=True)
     assert [key in table for key in (np.int8(5), 5.0, "05", 5.5, 2**64 + 5, float("nan"))] == [True] * 3 + [False] * 3
     assert table.get(6, "none") == "none"
     with pytest.raises(KeyError):
@@ -121,7 +121,7 @@ def look_up(table):
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_a_pickled_table_keeps_its_version_in_workers(store, table, method):
     assert len(pickle.dumps(table)) < 400
-    store.load("t", {"id": ["b"], "n": [-1]}, key="id")
+    store.load("t", {"id": ["b"], "n": [-1]}, key="id", force=True)
     with multiprocessing.get_context(method).Pool(2) as pool:
         assert pool.map(look_up, [table] * 4) == [(2, [2])] * 4
     assert store.gc(all=True) == 0, "a child's exit releases nothing of its parent's"
@@ -130,7 +130,7 @@ def test_a_pickled_table_keeps_its_version_in_workers(store, table, method):
 def test_buffers_outlive_their_table_and_a_stale_handle_is_an_error(store, table):
     column, pickled = table.to_arrow()["id"], pickle.dumps(table)
     table.close()
-    store.load("t", {"id": ["new"]}, key="id")
+    store.load("t", {"id": ["new"]}, key="id", force=True)
     store.drop("t")
     gc.collect()
     assert store.gc(all=True) > 0
@@ -153,7 +153,7 @@ print(table["id"][2])
     reader = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     reader.stdout.readline()
     table.close()
-    store.load("t", {"id": ["new"]}, key="id")
+    store.load("t", {"id": ["new"]}, key="id", force=True)
     assert store.gc(all=True) > 0
     assert reader.communicate(b"\n")[0] == b"c\n"
 
@@ -173,7 +173,7 @@ def test_errors_have_their_own_classes_and_reprs_escape_data(store, table):
         table.lookup([1])
     with pytest.raises(refmap.DataError, match="row 1 and.* row 2"):
         store.load("d", {"k": [1, 1], "v": [1, 2]}, key="k")
-    with pytest.raises(TypeError, match="`kye` is not a setting"):
+    with pytest.raises(TypeError, match="no setting `kye`"):
         store.load("d", ROWS, kye="id")
     assert "3 rows, key id" in repr(table)
     assert "<script" not in store.load("h", {"<script>": ["<script>"]})._repr_html_()

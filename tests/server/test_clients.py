@@ -16,7 +16,7 @@ def remote(server):
 
 def test_a_remote_store_has_the_verbs_of_a_local_one(remote):
     table = remote.load("u", pd.DataFrame({"a": [1, 2], "b": ["x", "y"], "v": [0.5, None]}), key=["a", "b"])
-    remote.load("u", {"a": [9], "b": ["z"]})
+    remote.load("u", {"a": [9], "b": ["z"]}, force=True)
     assert (remote.tables(), len(table), table.key) == (["t", "u"], 2, ("a", "b"))
     assert (table[1, "x"]["v"], (9, "z") in table, list(table)) == (0.5, False, [(1, "x"), (2, "y")])
     assert table.lookup([(2, "y"), (3, "y")], "a").to_pydict() == {"a": [2, None]}

@@ -24,7 +24,7 @@ def test_tickets_cover_a_table_once_and_keep_its_version(server):
     table = pa.table({"n": np.arange(3_000_000)})
     server.put(command(table="big", key=["n"]), table)
     endpoints = server.client.get_flight_info(path("big"), bearer(READ)).endpoints
-    server.put(path("big"), pa.table({"n": [7]}))
+    server.put(command(table="big", force=True), pa.table({"n": [7]}))
     assert server.exchange(path("lookup", "big"), {"n": [7]}).to_pydict() == {"n": [7]}, "the key was kept"
     server.project.run("gc", "--all")
     assert len(endpoints) > 1

@@ -1,0 +1,63 @@
+"""Budgets, quotas and large plans."""
+
+import os
+import random
+
+import numpy as np
+import pyarrow.parquet as pq
+
+
+def test_a_sort_larger_than_the_budget_spills_into_the_store(project):
+    numbers = np.random.default_rng(1).permutation(8_000_000)
+    project.write("e.parquet", {"n": numbers, "twice": numbers * 2})
+    project.env["TMPDIR"] = str(project.folder / "missing")
+    job = project.write("p.sql", "SELECT * FROM events ORDER BY n")
+    project.run("enrich", job, "e.parquet", "--out", "out", "--memory", "64MiB")
+    assert np.array_equal(pq.read_table(project.folder / "out")["twice"], np.arange(8_000_000) * 2)
+    assert not (project.folder / "missing").exists() and not list(project.store.glob("scratch/*/*"))
+
+
+def test_two_hundred_stages_over_five_thousand_files(project):
+    project.load("t", {"k": range(1000), "next": [(k + 1) % 1000 for k in range(1000)]}, "--key", "k")
+    project.write("p.toml", "".join(f"[[stage]]\nlookup='t'\non='k{n}'\ntake=['next AS k{n + 1}']\n" for n in range(200)))
+    for number in range(5000):
+        project.write(f"events/{number}.csv", "k0\n" + f"{number % 1000}\n" * 10)
+    project.run("enrich", "p.toml", "events", "--out", "out", "--format", "csv")
+    assert len(list(project.folder.glob("out/*.csv"))) == 5000
+    assert (project.folder / "out/4900.csv").read_text().splitlines()[-1].endswith(",99,100")
+
+
+def test_a_lookup_in_a_damaged_file_never_crashes_and_verify_finds_the_damage(project):
+    rows = {
+        "k": [f"key{n % 150}" for n in range(300)],
+        "n": range(300),
+        "end": range(300),
+        "net": [f"10.{n // 256}.{n % 256}.0/24" for n in range(300)],
+        "list": [[n] for n in range(300)],
+    }
+    project.write("t.parquet", rows)
+    project.write("e.parquet", {"k": rows["k"], "n": rows["n"], "net": [net[:-3] for net in rows["net"]]})
+    indexes = {
+        "many": "key = 'k'\nduplicates = 'all'",
+        "when": "key = 'k'\nasof = 'n'",
+        "span": "range = ['n', 'end']",
+        "address": "cidr = 'net'",
+    }
+    tables = "[tables.t]\nsource = 't.parquet'\nkey = 'n'\n"
+    project.run("load", project.write("t.toml", tables + "".join(f"[tables.t.indexes.{n}]\n{i}\n" for n, i in indexes.items())))
+    stages = ["'t'", "'t.many'\nmany = 'list'", "'t.when'", "'t.span'\non = 'n'", "'t.address'"]
+    text = "".join(f"[[stage]]\nlookup = {s}\ntake = ['k', 'list']\ntake_prefix = 's{n}'\n" for n, s in enumerate(stages))
+    job, generator = ["enrich", project.write("p.toml", text), "e.parquet"], random.Random(7)
+    project.run(*job)
+    for path in sorted(project.store.glob("versions/*/*.*")):
+        whole = path.read_bytes()
+        os.chmod(path, 0o600)
+        for flips in [0, 1, 1, 10, 10, 100, 100, 1000]:
+            damaged = bytearray(whole if flips else whole[: generator.randrange(len(whole))])
+            for place in generator.sample(range(len(whole)), min(flips, len(whole))):
+                damaged[place] ^= generator.randrange(1, 256)
+            path.write_bytes(damaged)
+            assert project.run(*job, status=None).returncode in (0, 1)
+            assert path.name in project.fails("verify")
+        path.write_bytes(whole)
+    project.run("verify")
