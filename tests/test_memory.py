@@ -4,6 +4,7 @@ import os
 import random
 
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 
 
@@ -19,7 +20,9 @@ def test_a_sort_larger_than_the_budget_spills_into_the_store(project):
 
 def test_two_hundred_stages_over_five_thousand_files(project):
     project.load("t", {"k": range(1000), "next": [(k + 1) % 1000 for k in range(1000)]}, "--key", "k")
-    project.write("p.toml", "".join(f"[[stage]]\nlookup='t'\non='k{n}'\ntake=['next AS k{n + 1}']\n" for n in range(200)))
+    project.write(
+        "p.toml", "".join(f"[[stage]]\nlookup='t'\non='k{n}'\ntake=['next AS k{n + 1}']\n" for n in range(200))
+    )
     for number in range(5000):
         project.write(f"events/{number}.csv", "k0\n" + f"{number % 1000}\n" * 10)
     project.run("enrich", "p.toml", "events", "--out", "out", "--format", "csv")
@@ -44,9 +47,13 @@ def test_a_lookup_in_a_damaged_file_never_crashes_and_verify_finds_the_damage(pr
         "address": "cidr = 'net'",
     }
     tables = "[tables.t]\nsource = 't.parquet'\nkey = 'n'\n"
-    project.run("load", project.write("t.toml", tables + "".join(f"[tables.t.indexes.{n}]\n{i}\n" for n, i in indexes.items())))
+    project.run(
+        "load", project.write("t.toml", tables + "".join(f"[tables.t.indexes.{n}]\n{i}\n" for n, i in indexes.items()))
+    )
     stages = ["'t'", "'t.many'\nmany = 'list'", "'t.when'", "'t.span'\non = 'n'", "'t.address'"]
-    text = "".join(f"[[stage]]\nlookup = {s}\ntake = ['k', 'list']\ntake_prefix = 's{n}'\n" for n, s in enumerate(stages))
+    text = "".join(
+        f"[[stage]]\nlookup = {s}\ntake = ['k', 'list']\ntake_prefix = 's{n}'\n" for n, s in enumerate(stages)
+    )
     job, generator = ["enrich", project.write("p.toml", text), "e.parquet"], random.Random(7)
     project.run(*job)
     for path in sorted(project.store.glob("versions/*/*.*")):
@@ -61,3 +68,15 @@ def test_a_lookup_in_a_damaged_file_never_crashes_and_verify_finds_the_damage(pr
             assert path.name in project.fails("verify")
         path.write_bytes(whole)
     project.run("verify")
+
+
+def test_building_an_ordered_index_takes_no_heap_for_each_row(project):
+    starts = np.random.default_rng(1).permutation(4_000_000) * 10
+    project.write("t.parquet", {"low": starts, "high": starts + 5})
+    with project.start("load", "t", "t.parquet", "--range", "low,high", "--memory", "128MiB", "--quiet") as load:
+        peak = 0
+        while load.poll() is None:
+            memory = psutil.Process(load.pid).memory_info()
+            peak = max(peak, memory.rss - memory.shared)
+    assert load.returncode == 0 and 0 < peak < 128 << 20
+    assert project.rows("get", "t", "39999993") == [(39_999_990, 39_999_995)]

@@ -101,10 +101,12 @@ def test_a_workbook_reads_as_its_csv_would(project):
         [2, "O'Neil", -0.25, dt.date(2027, 2, 1)],
     ]
     codes = [["zip", "at", "ok"], ["00501", dt.datetime(2027, 1, 2, 9, 30), True]]
-    content = workbook(Empty=[], Prices=[["Price list"], [], *rows], Codes=codes)
-    assert project.read(content, name="book.xlsx") == project.read(CLEAN)
+    sheets = {"Empty": [], "About": [["Exported today"], ["by finance"]], "Prices": [["Price list"], [], *rows]}
+    assert project.read(workbook(**sheets), name="book.xlsx") == project.read(CLEAN)
+    assert "and not `About`" in project.run("load", "t", "book.xlsx").log
+    content = workbook(**sheets, Codes=codes)
     assert project.read(content, "--sheet", "codes", name="book.xlsx").to_pylist() == [dict(zip(*codes, strict=True))]
-    assert "and not `Codes`" in project.run("load", "t", "book.xlsx").log
+    assert "the sheets `Prices`, `Codes`" in project.fails("load", "u", "book.xlsx")
     assert "did you mean `Codes`" in project.fails("load", "u", "book.xlsx", "--sheet", "Code")
 
 
@@ -155,3 +157,20 @@ def test_inspect_shows_guesses_keys_and_problems_and_publishes_nothing(project):
     for text in ['delimiter = ";"', "float (as in 1.234,5)", "--key a,b", "line 5", "`day_first`", "space at an end"]:
         assert text in shown
     assert not project.store.exists()
+
+
+def test_accountants_negatives_are_numbers(project):
+    assert project.read('k,x\na,"(1,200.50)"\nb,7.25-\nc,3\n')["x"].to_pylist() == [-1200.5, -7.25, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("k,x\na,1\nb,2\nTotal:,3\n", "line 4 looks like a total"),
+        ("k,x\n,kg\na,1\nb,2\n", "if it holds units"),
+        ("Item,,Size\nk,name,x\na,one,1\nb,two,2\n", "set `skip`"),
+    ],
+)
+def test_a_row_that_may_not_be_data_is_kept_and_pointed_out(project, content, note):
+    assert note in project.load("t", content).log
+    assert project.rows("sql", "SELECT count(*) FROM t") == [(3,)]

@@ -53,7 +53,7 @@ pub(crate) fn describe_holders(file: &Path) -> String {
 }
 
 /// This process's use of memory, as the kernel counts it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct ProcessMemory {
     pub private_bytes: u64,
     pub mapped_bytes: u64,

@@ -26,6 +26,7 @@ mod mapping;
 mod publish;
 mod quota;
 mod replica;
+mod reserve;
 mod scalar;
 mod size;
 mod snapshot;

@@ -9,8 +9,9 @@ use std::sync::{Arc, Once};
 
 use arrow::array::ArrayData;
 use arrow::buffer::Buffer;
-use memmap2::{Mmap, MmapOptions, MmapRaw};
+use memmap2::{Mmap, MmapMut, MmapOptions, MmapRaw};
 
+use crate::reserve::reserve;
 use crate::{Error, Extent, Result};
 
 pub(crate) struct Mapping {
@@ -158,4 +159,12 @@ pub(crate) fn prefetch<T>(values: &[T], position: usize) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
     let _ = address;
+}
+
+/// Zeros that live in a file with no name.
+pub(crate) fn map_temporary_file(directory: &Path, bytes: usize) -> Result<MmapMut> {
+    let file = fs_err::File::from_parts(tempfile::tempfile_in(directory)?, directory.join("temporary"));
+    reserve(&file, bytes as u128)?;
+    // SAFETY: nothing else can open the file, so nothing else can change or shorten it.
+    Ok(unsafe { MmapMut::map_mut(file.file())? })
 }

@@ -3,13 +3,15 @@
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
 use refmap_engine::Progress;
+use refmap_store::ProcessMemory;
 
 const TEMPLATE: &str = "{msg} {wide_bar:.cyan/dim} {percent:>3}%  {rows}  {eta} left";
+const SAMPLING_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Text from a file may hold escape sequences, which must not reach the terminal.
 pub fn printable(text: &str) -> String {
@@ -42,11 +44,26 @@ pub struct Terminal {
     is_quiet: bool,
     bar: Mutex<Option<ProgressBar>>,
     rows: Arc<AtomicU64>,
+    /// The most so far, and when it was last sampled.
+    memory: Mutex<(ProcessMemory, Instant)>,
 }
 
 impl Terminal {
     pub fn new(is_quiet: bool) -> Self {
-        Self { is_quiet, bar: Mutex::default(), rows: Arc::default() }
+        Self {
+            is_quiet,
+            bar: Mutex::default(),
+            rows: Arc::default(),
+            memory: Mutex::new((ProcessMemory::default(), Instant::now())),
+        }
+    }
+
+    pub fn peak_memory(&self) -> ProcessMemory {
+        let ((peak, sampled), now) = (&mut *self.memory.lock(), ProcessMemory::now().unwrap_or_default());
+        let (private_bytes, mapped_bytes) =
+            (peak.private_bytes.max(now.private_bytes), peak.mapped_bytes.max(now.mapped_bytes));
+        (*peak, *sampled) = (ProcessMemory { private_bytes, mapped_bytes, ..now }, Instant::now());
+        *peak
     }
 
     pub fn clear(&self) {
@@ -89,6 +106,9 @@ impl Progress for Terminal {
     fn advance(&self, bytes: u64, rows: u64) -> refmap_engine::Result<()> {
         self.rows.fetch_add(rows, Ordering::Relaxed);
         self.bar.lock().iter().for_each(|bar| bar.inc(bytes));
+        if self.memory.lock().1.elapsed() > SAMPLING_INTERVAL {
+            self.peak_memory();
+        }
         Ok(())
     }
 

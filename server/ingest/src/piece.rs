@@ -98,14 +98,15 @@ impl<'a> Piece<'a> {
                         match parser.build(text, &wanted, &starts) {
                             Ok(arrays) => break arrays,
                             Err(Failure { error, row: Some(row) }) => {
-                                pass_over(starts.remove(row)..parser.discard(row), error)?
+                                pass_over(starts.remove(row)..parser.discard(row), *error)?
                             }
-                            Err(Failure { error, .. }) => return Err(error.into()),
+                            Err(Failure { error, .. }) => return Err((*error).into()),
                         }
                     };
                     deliver(&arrays, starts.len())?;
                 }
                 self.source.empty_rows.fetch_add(parser.empty_rows(), std::sync::atomic::Ordering::Relaxed);
+                parser.total_row().map(|start| self.source.total_row.get_or_init(|| block.place(start)));
             }
             Part::Parquet(parquet, range) => {
                 for batch in parquet.read(&self.input().file, range, &positions)? {

@@ -32,7 +32,7 @@ pub(crate) struct Input {
 
 #[derive(Clone)]
 pub(crate) enum Contents {
-    Text(TextFile),
+    Text(Box<TextFile>),
     Typed { format: Format, schema: SchemaRef, rows: Option<u64> },
     Failed(Arc<Error>),
 }
@@ -40,7 +40,7 @@ pub(crate) enum Contents {
 impl Input {
     fn open(file: SourceFile, settings: &ReadSettings, sample_bytes: usize) -> Result<Self> {
         let contents = match Format::detect(&file)? {
-            Format::Text(container) => Contents::Text(TextFile::open(&file, container, settings, sample_bytes)?),
+            Format::Text(container) => Contents::Text(TextFile::open(&file, container, settings, sample_bytes)?.into()),
             format @ Format::Parquet => {
                 let parquet = ParquetFile::open(&file)?;
                 Contents::Typed { format, schema: parquet.schema().clone(), rows: Some(parquet.rows()) }
@@ -106,6 +106,7 @@ pub struct Source {
     pub(crate) binding: Binding,
     hints: Hints,
     pub(crate) empty_rows: AtomicU64,
+    pub(crate) total_row: std::sync::OnceLock<crate::Place>,
     /// For each file, by the first line of their block and their offset in it.
     pub(crate) bad_rows: Vec<Mutex<BTreeMap<(u64, usize), BadRow>>>,
 }
@@ -145,6 +146,7 @@ impl Source {
             settings: settings.clone(),
             hints,
             empty_rows: AtomicU64::new(0),
+            total_row: Default::default(),
         })
     }
 
@@ -312,7 +314,11 @@ impl Source {
             _ => None,
         });
         let layouts = [first(|text| text.layout()?.notice()), first(|text| text.sheet_note.clone())];
-        lacking.chain(layouts.into_iter().flatten()).chain(short_years).chain(empty_rows).collect()
+        let total = self
+            .total_row
+            .get()
+            .map(|place| format!("{place} looks like a total, and is read as a row; remove it if it is one"));
+        lacking.chain(layouts.into_iter().flatten()).chain(short_years).chain(empty_rows).chain(total).collect()
     }
 
     /// The work of reading one file, in order. There is at least one piece.

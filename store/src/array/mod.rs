@@ -24,8 +24,9 @@ use crate::holders::describe_holders;
 use crate::ipc::Layout;
 use crate::mapping::Mapping;
 use crate::publish::sync_directory;
+use crate::reserve::reserve;
 use crate::store::ARRAYS;
-use crate::write::{make_read_only, reserve};
+use crate::write::make_read_only;
 use crate::{Error, Result, Store, WritableBytes};
 
 const SEAL_POLL: Duration = Duration::from_millis(2);

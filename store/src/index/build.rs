@@ -63,21 +63,23 @@ pub(crate) fn build_index(
         if key.is_empty() { Ok(()) } else { write(KEY_FILE, &mut build) }
     };
     let rule = definition.tie_rule();
-    let mut repeats = Repeats::new(table, rule);
+    let mut repeats = Repeats::new(directory, table, rule)?;
     if definition.kind() == IndexKind::Equality {
         index_key(&mut repeats)?;
     } else {
-        let mut groups = Repeats::new(table, Duplicates::First);
+        let mut groups = Repeats::new(directory, table, Duplicates::First)?;
         index_key(&mut groups)?;
         let leaders = groups.finish(key)?;
         write(ORDER_FILE, &mut |path| {
-            build_order_index(path, table, definition, &columns, leaders.as_deref(), &mut repeats)
+            build_order_index(directory, path, table, definition, &columns, leaders.as_deref(), &mut repeats)
         })?;
     }
-    let mut leaders = repeats.finish(&columns)?;
+    let leaders = repeats.finish(&columns)?;
     if rule == Duplicates::All {
-        write(MEMBERS_FILE, &mut |path| write_members(path, table.num_rows(), leaders.take()))?;
+        write(MEMBERS_FILE, &mut |path| write_members(directory, path, table.num_rows(), leaders.as_deref()))?;
     }
-    let kept = leaders.map(|leaders| BooleanBuffer::collect_bool(leaders.len(), |row| leaders[row] as usize == row));
+    let kept = leaders
+        .filter(|_| rule != Duplicates::All)
+        .map(|leaders| BooleanBuffer::collect_bool(leaders.len(), |row| leaders[row] as usize == row));
     Ok(Built { files, kept })
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use arrow::array::{Array, UInt32Array};
 use refmap_schemas::FileEntry;
 
+use super::scratch::Scratch;
 use crate::Result;
 use crate::gather::map_prefetched;
 use crate::mapping::{Mapping, prefetch};
@@ -16,16 +17,20 @@ pub(crate) struct Members {
 }
 
 /// With no leaders, each row stands alone.
-pub(super) fn write_members(path: &Path, rows: usize, leaders: Option<Vec<u32>>) -> Result<(FileEntry, fs_err::File)> {
-    let leaders = leaders.unwrap_or_else(|| (0..rows as u32).collect());
+pub(super) fn write_members(
+    directory: &Path,
+    path: &Path,
+    rows: usize,
+    leaders: Option<&[u32]>,
+) -> Result<(FileEntry, fs_err::File)> {
+    let leader = |row: usize| leaders.map_or(row, |leaders| leaders[row] as usize);
     // A counting sort. Each run is filled from its end, which leaves its start behind.
-    let mut starts = vec![0u32; rows + 1];
-    leaders.iter().for_each(|&leader| starts[leader as usize] += 1);
+    let (mut starts, mut members) = (Scratch::<u32>::zeroed(directory, rows + 1)?, Scratch::zeroed(directory, rows)?);
+    (0..rows).for_each(|row| starts[leader(row)] += 1);
     (1..=rows).for_each(|row| starts[row] += starts[row - 1]);
-    let mut members = vec![0u32; rows];
-    for (row, &leader) in leaders.iter().enumerate().rev() {
-        starts[leader as usize] -= 1;
-        members[starts[leader as usize] as usize] = row as u32;
+    for row in (0..rows).rev() {
+        starts[leader(row)] -= 1;
+        members[starts[leader(row)] as usize] = row as u32;
     }
     let mut file = BlockWriter::create(path)?;
     file.write(bytemuck::cast_slice(&starts))?;

@@ -10,6 +10,7 @@ mod members;
 mod normalize;
 mod ordered;
 mod repeats;
+mod scratch;
 
 use std::path::Path;
 

@@ -1,9 +1,12 @@
 //! What a load does about rows that an index cannot tell apart.
 
+use std::path::Path;
+
 use arrow::array::{ArrayData, RecordBatch};
 use arrow::util::display::array_value_to_string;
 use refmap_schemas::Duplicates;
 
+use super::scratch::Scratch;
 use crate::{Error, Result};
 
 /// A row whose key an earlier row has.
@@ -17,15 +20,15 @@ pub(super) struct Repeats<'a> {
     rule: Duplicates,
     columns: Vec<ArrayData>,
     /// For each row, itself or the row that stayed in its place. Empty until the first repeat.
-    leaders: Vec<u32>,
+    leaders: Scratch<u32>,
     /// The conflict nearest the top, so that the error does not depend on the hash seed.
     conflict: Option<Repeat>,
 }
 
 impl<'a> Repeats<'a> {
-    pub fn new(table: &'a RecordBatch, rule: Duplicates) -> Self {
+    pub fn new(directory: &Path, table: &'a RecordBatch, rule: Duplicates) -> Result<Self> {
         let columns = table.columns().iter().map(|column| column.to_data()).collect();
-        Self { table, rule, columns, leaders: Vec::new(), conflict: None }
+        Ok(Self { table, rule, columns, leaders: Scratch::with_capacity(directory, table.num_rows())?, conflict: None })
     }
 
     /// Returns the row that stays in the index.
@@ -46,7 +49,7 @@ impl<'a> Repeats<'a> {
     }
 
     /// Each row's leader, or None if nothing repeats.
-    pub fn finish(self, indexed: &[usize]) -> Result<Option<Vec<u32>>> {
+    pub fn finish(self, indexed: &[usize]) -> Result<Option<Scratch<u32>>> {
         let Some(Repeat { earlier, later }) = self.conflict else {
             return Ok(Some(self.leaders).filter(|leaders| !leaders.is_empty()));
         };

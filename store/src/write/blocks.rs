@@ -8,8 +8,8 @@ use fs_err::File;
 use refmap_schemas::FileEntry;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::Result;
 use crate::verify::checksum_of;
-use crate::{Error, Result};
 
 /// The kernel caches a write of this size and alignment as one huge page, which readers then map as one.
 pub(crate) const BLOCK_BYTES: usize = 2 << 20;
@@ -62,18 +62,4 @@ impl BlockWriter {
 pub(crate) fn make_read_only(file: &File) -> Result<()> {
     let readable = file.metadata()?.permissions().mode() & 0o444;
     Ok(file.set_permissions(PermissionsExt::from_mode(readable))?)
-}
-
-/// Reserves the disk space of a new file, which then reads as zeros. Writing to it can no longer run out.
-pub(crate) fn reserve(file: &File, bytes: u128) -> Result<()> {
-    let disk = rustix::fs::fstatvfs(file.file()).map_err(std::io::Error::from)?;
-    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-    // The file is in a scratch directory, and users know the store.
-    let no_space =
-        || Error::NoSpace { path: file.path().ancestors().nth(3).unwrap_or(file.path()).into(), needed: bytes, free };
-    let bytes = u64::try_from(bytes).ok().filter(|&bytes| bytes <= free).ok_or_else(no_space)?;
-    match rustix::fs::fallocate(file.file(), rustix::fs::FallocateFlags::empty(), 0, bytes) {
-        Err(rustix::io::Errno::NOSPC) => Err(no_space()),
-        reserved => Ok(reserved.map_err(std::io::Error::from)?),
-    }
 }

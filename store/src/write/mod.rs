@@ -18,7 +18,7 @@ use chrono::Utc;
 use refmap_schemas::{DATA_FILE, IndexEntry, IndexSpec, Origin, TableEntry, TableName, TableSpec};
 use uuid::Uuid;
 
-pub(crate) use self::blocks::{BLOCK_BYTES, BlockWriter, make_read_only, reserve};
+pub(crate) use self::blocks::{BLOCK_BYTES, BlockWriter, make_read_only};
 use self::data_file::DataFileWriter;
 pub(crate) use self::framing::{ALIGNMENT, Framing};
 

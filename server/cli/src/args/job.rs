@@ -58,7 +58,7 @@ pub struct Enrich {
     /// Keep the folder's results of inputs that this job does not name
     #[arg(long, requires = "out", conflicts_with = "overwrite")]
     pub append: bool,
-    /// Take the Ith of N shares of the inputs. All N jobs write the one folder
+    /// Take the Ith of N shares of the inputs, counting from 0 or from 1. All N jobs write the one folder
     #[arg(long, value_name = "I/N", requires = "out", conflicts_with = "overwrite")]
     pub shard: Option<Shard>,
     /// Go on, enriching files as they arrive and stop growing

@@ -47,7 +47,7 @@ pub struct Reading {
     /// A strftime pattern for dates, such as %d/%m/%y
     #[arg(long, value_name = "PATTERN")]
     date_format: Option<String>,
-    /// The sheet of a workbook [default: the first that has rows]
+    /// The sheet of a workbook [default: its only table]
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
     /// Whether folders named column=value give columns [default: true]

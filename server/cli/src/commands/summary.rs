@@ -5,7 +5,6 @@ use std::path::Path;
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use refmap_schemas::report::{JobReport, StageKind, StageReport, percent};
-use refmap_store::ProcessMemory;
 
 use crate::terminal::{Terminal, count, rate};
 
@@ -28,11 +27,11 @@ pub fn summarize(terminal: &Terminal, report: &JobReport, out: Option<&Path>) {
     let aside = Some(report.rows_rejected + report.rows_unreadable).filter(|&rows| rows > 0 && out.is_some());
     let aside = aside.map_or(String::new(), |rows| format!(", and {} to its _rejects", HumanCount(rows)));
     terminal.inform(&format!("Wrote {}{place}{aside}", count(report.rows_out, "row")));
-    if let Some(memory) =
-        ProcessMemory::now().filter(|memory| memory.private_bytes + memory.mapped_bytes > NOTABLE_BYTES)
-    {
+    let memory = terminal.peak_memory();
+    if memory.private_bytes + memory.mapped_bytes > NOTABLE_BYTES {
         let [heap, mapped, read] = [memory.private_bytes, memory.mapped_bytes, memory.disk_read_bytes].map(ByteSize);
-        terminal.inform(&format!("Memory: {heap} of heap, {mapped} mapped and shared, {read} read from disk"));
+        terminal
+            .inform(&format!("Memory at most: {heap} of heap, and {mapped} mapped and shared; {read} read from disk"));
     }
     for chain in stages.chunk_by(|_, next| next.kind == StageKind::Fallback) {
         if chain[0].kind.is_lookup() && chain[0].tried() > 0 && chain.iter().all(|link| link.passed() == 0) {

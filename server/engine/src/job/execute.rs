@@ -60,7 +60,10 @@ impl Job<'_> {
             Plan::Program { program, .. } => {
                 self.run_program(planned, program, &encoding, &mut |_, message| match message {
                     Message::Chunk(chunk) => sink.append(chunk),
-                    Message::Done(counts) => Ok(totals.add(&counts)),
+                    Message::Done(counts) => {
+                        totals.add(&counts);
+                        Ok(())
+                    }
                     Message::Failed(error) => Err(error),
                 })?;
                 summarize(totals.rows_in, totals.rows_out, program.report(&totals, Some(self.diagnosis)))

@@ -34,8 +34,10 @@ impl Job<'_> {
             }
             Plan::Program { program, columns } => {
                 let (mut counts, mut results) = (Counts::sampling(), Vec::new());
-                let outcome =
-                    program.run(&event.project(&columns)?, &mut counts, &mut |result| Ok(results.push(result)));
+                let outcome = program.run(&event.project(&columns)?, &mut counts, &mut |result| {
+                    results.push(result);
+                    Ok(())
+                });
                 (outcome.map(|()| results), program.report(&counts, diagnosis))
             }
         };

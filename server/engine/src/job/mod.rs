@@ -247,7 +247,9 @@ impl std::str::FromStr for Shard {
         let parsed = text
             .split_once('/')
             .and_then(|(number, count)| Some(Self { number: number.parse().ok()?, count: count.parse().ok()? }));
-        let unfit = || Error::Invalid(format!("`{text}` is not a shard such as 3/8, which counts from 1"));
-        parsed.filter(|shard| (1..=shard.count).contains(&shard.number)).ok_or_else(unfit)
+        let unfit = || Error::Invalid(format!("`{text}` is not a shard such as 3/8"));
+        let Self { number, count } = parsed.filter(|shard| shard.count >= shard.number.max(1)).ok_or_else(unfit)?;
+        // Kubernetes counts from 0, and other schedulers from 1.
+        Ok(Self { number: if number == 0 { count } else { number }, count })
     }
 }

@@ -160,9 +160,10 @@ impl Place {
     }
 
     pub fn make_durable(&self, staged: &Staged) -> Result<()> {
-        Ok(if self.remote.is_none() {
-            staged.file.sync_all()?
-        })
+        if self.remote.is_none() {
+            staged.file.sync_all()?;
+        }
+        Ok(())
     }
 
     pub fn install(&self, staged: Staged) -> Result<()> {

@@ -1,10 +1,9 @@
 //! The steps of a program.
 
 use std::sync::Arc;
-
 use std::time::Instant;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{FilterBuilder, cast, take};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
@@ -153,26 +152,34 @@ impl Step {
         let found = frame.get(self.inputs[0]).clone();
         let matches = table.matches(found.as_primitive())?;
         self.run(&mut frame, counts)?;
-        let total: usize = matches.iter().map(|run| run.len().max(1)).sum();
+        let mut total = 0;
+        let firsts: Vec<usize> = matches
+            .iter()
+            .map(|run| {
+                total += run.len().max(1);
+                total - run.len().max(1)
+            })
+            .collect();
         counts.stage(self.stage).counts.added += (total - frame.rows) as u64;
-        let (mut event, mut done) = (0, 0);
         for start in (0..total).step_by(BATCH_ROWS) {
             let (began, rows) = (Instant::now(), BATCH_ROWS.min(total - start));
-            let (mut events, mut ids) = (Vec::with_capacity(rows), UInt32Array::builder(rows));
-            while events.len() < rows {
-                let run = &matches[event][done..matches[event].len().min(done + rows - events.len())];
-                if run.is_empty() {
-                    ids.append_null()
-                } else {
-                    ids.append_slice(run)
-                }
-                events.extend(std::iter::repeat_n(event as u32, run.len().max(1)));
-                (event, done) =
-                    if done + run.len() == matches[event].len() { (event + 1, 0) } else { (event, done + run.len()) };
-            }
+            // A running sum over marks, since a loop for each run would mispredict its end.
+            let [begun, ended] = [start + 1, start + rows].map(|row| firsts.partition_point(|&first| first < row));
+            let mut events = vec![0u32; rows];
+            firsts[begun..ended].iter().for_each(|first| events[first - start] = 1);
+            events.iter_mut().fold(begun as u32 - 1, |event, mark| {
+                *mark += event;
+                *mark
+            });
+            let member = |(row, &event): (usize, &u32)| {
+                *matches[event as usize].get(start + row - firsts[event as usize]).unwrap_or(&0)
+            };
+            let ids: Vec<u32> = events.iter().enumerate().map(member).collect();
             let events = UInt32Array::from(events);
+            let hits = found.nulls().map(|hits| take(&BooleanArray::from(hits.inner().clone()), &events, None));
+            let hits = hits.transpose()?.map(|hits| hits.as_boolean().values().clone().into());
             let mut repeated = frame.map(rows, |values| Ok(take(values, &events, None)?))?;
-            repeated.slots[self.output.0] = Some(Arc::new(ids.finish()));
+            repeated.slots[self.output.0] = Some(Arc::new(UInt32Array::new(ids.into(), hits)));
             counts.stage(self.stage).counts.seconds += began.elapsed().as_secs_f64();
             next(repeated, counts)?;
         }

@@ -100,7 +100,9 @@ pub(crate) fn plan_sql(
         )));
     }
     let optimized = state.optimize(&written)?;
-    let text_columns = &joined_to_text(&optimized) | &blank_numbers(&optimized);
+    // A blank column may be cast to a number only because of a neighbour that should have been text.
+    let text_columns =
+        Some(joined_to_text(&optimized)).filter(|names| !names.is_empty()).unwrap_or_else(|| blank_numbers(&optimized));
     let schema = result_schema(&optimized, is_explain);
 
     let rewrite = |plan| match options.use_indexes {
@@ -116,7 +118,7 @@ pub(crate) fn plan_sql(
         state.config_mut().options_mut().execution.target_partitions = options.threads;
     }
     let may_spill = options.spills && (is_numbered || fusion.plan.exists(|node| Ok(reorders_rows(node)))?);
-    let spill_store = may_spill.then(|| snapshot.store().clone()).filter(Store::exists);
+    let spill_store = may_spill.then(|| snapshot.store().clone()).filter(|store| events.is_some() || store.exists());
     Ok(Planned {
         query: Query { spill_store, state, fusion, schema, threads: options.threads, is_explain, is_numbered },
         text_columns,

@@ -106,7 +106,9 @@ impl Bucket {
 impl Drop for Bucket {
     fn drop(&mut self) {
         // Waiting for it would panic within another runtime.
-        self.runtime.take().map(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
@@ -133,6 +135,9 @@ fn explain(root: &str, is_unsigned: bool, error: object_store::Error) -> io::Err
                 "hint: the environment has no credentials; set them, or {INSTANCE_CREDENTIALS}=1 to use this machine's"
             );
             (io::ErrorKind::Other, format!("{message}\n{hint}"))
+        }
+        PermissionDenied { .. } | Unauthenticated { .. } => {
+            (io::ErrorKind::Other, format!("{message}\nhint: check the credentials, and what they may do"))
         }
         _ => (io::ErrorKind::Other, message),
     };

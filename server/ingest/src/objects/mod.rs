@@ -113,7 +113,7 @@ impl Object {
             let options = self.pinned().with_range(Some(range));
             self.bucket.client.get_opts(&self.meta.location, options).await?.bytes().await
         };
-        self.bucket.call(coalesce_ranges(ranges, |range| fetch(range), OBJECT_STORE_COALESCE_DEFAULT))
+        self.bucket.call(coalesce_ranges(ranges, fetch, OBJECT_STORE_COALESCE_DEFAULT))
     }
 
     /// The path of a copy in the store, which is made on the first call and lasts as long as this.

@@ -13,18 +13,22 @@ use super::{Failure, Passed, Wanted, too_narrow};
 use crate::error::excerpt;
 use crate::{BATCH_ROWS, Result};
 
+const TOTAL_LABELS: [&str; 6] = ["total", "totals", "grand total", "sum", "summe", "gesamt"];
+
 pub(super) struct CsvBlock<'a> {
     block: &'a Block,
     layout: &'a Layout,
     settings: &'a ReadSettings,
     pub tokenizer: Tokenizer<'a>,
     records: Records,
+    /// Where the last row so far begins, if it looks like a spreadsheet's total.
+    pub total_row: Option<usize>,
 }
 
 impl<'a> CsvBlock<'a> {
     pub fn new(block: &'a Block, layout: &'a Layout, settings: &'a ReadSettings) -> Result<Self> {
         let tokenizer = Tokenizer::new(block.text()?.as_bytes(), layout.dialect);
-        Ok(Self { block, layout, settings, tokenizer, records: Records::default() })
+        Ok(Self { block, layout, settings, tokenizer, records: Records::default(), total_row: None })
     }
 
     /// Moves on to the next batch of rows, and returns where each begins. Empty at the end.
@@ -53,7 +57,11 @@ impl<'a> CsvBlock<'a> {
                 pass_over(row.start..row.end, self.block.malformed(Fault(row.start, problem)))?;
             }
             self.records.keep(rows);
-            if !self.records.all().is_empty() {
+            if let Some(&last) = self.records.all().last() {
+                let label = self.records.fields(last).map(<[u8]>::trim_ascii).find(|field| !field.is_empty());
+                let label = label.map_or(&[][..], |label| label.strip_suffix(b":").unwrap_or(label));
+                let is_total = TOTAL_LABELS.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(label));
+                self.total_row = is_total.then_some(last.start);
                 break;
             }
         }

@@ -211,6 +211,8 @@ mod tests {
             ("1'234.5|-7", "Float64 As(Point)"),
             ("1 234|56", "Int64 Either"),
             ("1,234|5", "Int64 Ambiguous"),
+            ("(1,200.5)|7.25-|3", "Float64 As(Point)"),
+            ("(212)|65-", "Utf8 Plain"),
             ("0,125|5", "Float64 As(Comma)"),
             ("1,5|2.5", "Utf8 Plain"),
             ("123 456 789|987 654 321", "Utf8 Plain"),

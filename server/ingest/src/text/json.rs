@@ -191,7 +191,7 @@ impl<'a> JsonBlock<'a> {
                     usual.or_else(|| known.get_index_of(&**name)).ok_or_else(|| too_narrow(self.block, name))?;
                 if columns[position].get_mut(row).is_some_and(|slot| slot.replace(*value).is_some()) {
                     let error = self.block.malformed(Fault(starts[row], format!("the key {name:?} appears twice")));
-                    return Err(Failure { error, row: Some(row) });
+                    return Err(Failure { error: error.into(), row: Some(row) });
                 }
             }
         }

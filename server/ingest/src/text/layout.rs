@@ -26,6 +26,7 @@ pub(crate) struct Layout {
     pub is_spaced: bool,
     has_header: bool,
     is_header_guessed: bool,
+    has_words_below_header: bool,
     /// The lines above the header, and how many of those were guessed to be titles.
     skipped_lines: usize,
     titles: usize,
@@ -59,6 +60,11 @@ impl Layout {
             (false, _) if self.is_header_guessed => {
                 Some("its first row is data, so the columns are column1, column2, ...; `header` overrides that".into())
             }
+            _ if self.has_words_below_header => Some(
+                "the row below the header has words above numbers or dates, and is read as data; if it holds units, \
+                 remove it, and if it is the real header, set `skip`"
+                    .into(),
+            ),
             (_, 0) => None,
             (_, titles) => Some(format!("passed over {titles} line(s) above the header")),
         }
@@ -124,6 +130,10 @@ pub(super) fn detect(head: &[u8], is_whole: bool, settings: &ReadSettings) -> Re
             let problem = "this is not text\nhint: if it is UTF-16 with no byte order mark, set `encoding` to utf-16le";
             return Err(Fault(0, problem.into()));
         }
+        let below = trial.titles + 1;
+        layout.has_words_below_header = trial.records.len() > below + 2
+            && !trial.filled(trial.records[below]).any(is_value)
+            && trial.has_name_of_values(below);
         let later_names = || trial.text.fields(first).skip(1).filter(|name| !name.is_empty());
         layout.is_spaced = later_names().next().is_some() && later_names().all(|name| name.starts_with(b" "));
         let names = trial.text.fields(first).map(|name| {
@@ -250,18 +260,22 @@ impl Trial {
         (has_gap || is_prose || has_numbers).then_some(titles)
     }
 
+    /// Whether a record has a word above a column of values.
+    fn has_name_of_values(&self, record: usize) -> bool {
+        self.text.fields(self.records[record]).enumerate().any(|(column, field)| {
+            let below = self.records[record + 1..].iter().map(|&row| self.text.field(row, column));
+            let mut below = below.filter(|field| !field.is_empty()).peekable();
+            !super::value::is_null_word(field) && !is_value(field) && below.peek().is_some() && below.all(is_value)
+        })
+    }
+
     /// There is none if the first row begins with a value, and has no name above a column of values.
     fn has_header(&self) -> Result<bool, String> {
         let (first, rows) = (self.records[self.titles], &self.records[self.titles + 1..]);
-        let is_name_of_values = |(column, field): (usize, &[u8])| {
-            let mut below =
-                rows.iter().map(|&row| self.text.field(row, column)).filter(|field| !field.is_empty()).peekable();
-            !super::value::is_null_word(field) && !is_value(field) && below.peek().is_some() && below.all(is_value)
-        };
         let begins_with_value = |record: &Record| is_value(self.text.field(*record, 0));
         if !begins_with_value(&first)
             || !rows.first().is_none_or(begins_with_value)
-            || self.text.fields(first).enumerate().any(is_name_of_values)
+            || self.has_name_of_values(self.titles)
         {
             return Ok(true);
         }

@@ -107,7 +107,7 @@ impl Wanted<'_> {
             Unfit::Guess => too_narrow(block, self.name).into(),
             Unfit::Row(row) => {
                 let error = misfit(block.place(starts[row]), self.name, value(row), &self.reading.data_type());
-                Failure { error, row: Some(row) }
+                Failure { error: error.into(), row: Some(row) }
             }
             Unfit::Ambiguous(row) => {
                 // In a nested column, the row is one of its items.
@@ -124,13 +124,13 @@ impl Wanted<'_> {
 
 /// Why a batch could not be built, and the one row that is to blame, if there is one.
 pub(crate) struct Failure {
-    pub error: Error,
+    pub error: Box<Error>,
     pub row: Option<usize>,
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, row: None }
+        Self { error: error.into(), row: None }
     }
 }
 
@@ -302,6 +302,10 @@ impl Parser<'_> {
 
     pub fn empty_rows(&self) -> u64 {
         if let Self::Csv(csv) = self { csv.tokenizer.empty_rows } else { 0 }
+    }
+
+    pub fn total_row(&self) -> Option<usize> {
+        if let Self::Csv(csv) = self { csv.total_row } else { None }
     }
 
     pub fn build(&self, file: &TextFile, wanted: &[Wanted<'_>], starts: &[usize]) -> Result<Vec<ArrayRef>, Failure> {

@@ -24,7 +24,10 @@ pub(super) enum Respelled {
 /// Appends the number to `plain`, if it is one.
 pub(super) fn number(text: &str, locale: Locale, plain: &mut Vec<u8>) -> Option<Respelled> {
     let (decimal, thousands) = if locale == Locale::Point { ('.', ',') } else { (',', '.') };
-    let unsigned = text.strip_prefix(['-', '\u{2212}']).unwrap_or(text);
+    // Accountants write (1.50) or 1.50-. With no mark in it, that could as well be an area code or an age band.
+    let in_accounts = text.strip_prefix('(').map_or_else(|| text.strip_suffix('-'), |rest| rest.strip_suffix(')'));
+    let in_accounts = in_accounts.filter(|digits| digits.contains(['.', ',']));
+    let unsigned = text.strip_prefix(['-', '\u{2212}']).or(in_accounts).unwrap_or(text);
     if !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == decimal) {
         return None;
     }
@@ -60,10 +63,10 @@ pub(super) fn moment(text: &str, locale: Locale, plain: &mut Vec<u8>) -> Option<
         _ => text,
     };
     let (mut parts, mut separators) = ([""; 3], [""; 2]);
-    for position in 0..3 {
+    for (position, part) in parts.iter_mut().enumerate() {
         let is_number = rest.starts_with(|c: char| c.is_ascii_digit());
         let is_part = |c: char| if is_number { c.is_ascii_digit() } else { c.is_ascii_alphabetic() };
-        (parts[position], rest) = rest.split_at(rest.find(|c| !is_part(c)).unwrap_or(rest.len()));
+        (*part, rest) = rest.split_at(rest.find(|c| !is_part(c)).unwrap_or(rest.len()));
         if let Some(separator) = separators.get_mut(position) {
             (*separator, rest) = rest.split_at(rest.find(|c| !"/-., ".contains(c)).filter(|at| (1..=2).contains(at))?);
         }

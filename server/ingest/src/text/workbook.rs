@@ -29,15 +29,26 @@ pub(super) fn read_sheet(file: &SourceFile, wanted: Option<&str>) -> Result<(Byt
         }
         None => sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible),
     }
-    for (position, sheet) in sheets.iter().enumerate() {
-        let cells = decode(file, || workbook.worksheet_range(&sheet.name))?;
-        if !cells.is_empty() {
-            let others: Vec<&str> = sheets[position + 1..].iter().map(|sheet| sheet.name.as_str()).collect();
-            let note = format!("read the sheet `{}`, and not `{}`; `sheet` chooses", sheet.name, others.join("`, `"));
-            return Ok((to_text(&cells).into(), (!others.is_empty()).then_some(note)));
+    let read = |sheet: &calamine::Sheet| decode(file, || workbook.worksheet_range(&sheet.name));
+    let mut filled: Vec<_> = sheets.iter().zip(sheets.iter().map(read).collect::<Result<Vec<_>>>()?).collect();
+    filled.retain(|(_, cells)| !cells.is_empty());
+    let names = |sheets: &[(&calamine::Sheet, _)]| {
+        sheets.iter().map(|(sheet, _)| format!("`{}`", sheet.name)).collect::<Vec<_>>().join(", ")
+    };
+    // Notes have one column. Which of several tables is meant, only the user knows.
+    let (tables, notes): (Vec<_>, Vec<_>) = filled.into_iter().partition(|(_, cells)| cells.width() > 1);
+    let (candidates, others) = if tables.is_empty() { (notes, tables) } else { (tables, notes) };
+    match &candidates[..] {
+        [] => Ok((Bytes::new(), None)),
+        [(sheet, cells)] => {
+            let note = format!("read the sheet `{}`, and not {}; `sheet` chooses", sheet.name, names(&others));
+            Ok((to_text(cells).into(), (!others.is_empty()).then_some(note)))
+        }
+        _ => {
+            Err(file
+                .unreadable(format!("it has the sheets {}\nhint: name one with `sheet` (--sheet)", names(&candidates))))
         }
     }
-    Ok((Bytes::new(), None))
 }
 
 fn to_text(cells: &Range<Data>) -> String {

@@ -9,6 +9,7 @@ mod file;
 mod measure;
 mod scale;
 mod search;
+mod spans;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -192,7 +192,13 @@ impl Scale {
             }
             Form::Float => float_points(values)?,
             Form::Address => match family(values.data_type()) {
-                Family::Text => Points::from_addresses(self.text(values)?.iter().map(|text| Address::parse(text?))),
+                Family::Text => {
+                    let text = self.text(values)?;
+                    let onward = |row: usize| &text.value_data()[text.value_offsets()[row] as usize..];
+                    let parse =
+                        |row| text.is_valid(row).then(|| Address::parse_in_place(text.value(row), onward(row)))?;
+                    Points::from_addresses((0..rows).map(parse))
+                }
                 Family::Bytes => {
                     let bytes = cast(values, &LargeBinary)?;
                     Points::from_addresses(bytes.as_binary::<i64>().iter().map(|bytes| Address::from_bytes(bytes?)))

@@ -160,9 +160,9 @@ impl Sections<'_> {
         let spans = map_prefetched(&homes, size_of_val(buckets), |bucket| prefetch(buckets, bucket), span);
 
         let mut positions = Vec::with_capacity(spans.len());
-        let hint = |&(start, length): &(u32, u32)| {
+        let hint = |&(start, _): &(u32, u32)| {
             prefetch(steps, (start as usize).wrapping_sub(1));
-            prefetch(steps, (start + length.min(WINDOW as u32)) as usize);
+            prefetch(steps, start as usize + WINDOW - 1);
         };
         let search = |row: usize| {
             let (start, length) = (spans[row].0 as usize, spans[row].1 as usize);

@@ -13,7 +13,7 @@ use refmap_schemas::*;
 
 use crate::{Error, Search, Store, Table, TableWriter};
 
-fn config() -> ProptestConfig {
+pub(super) fn config() -> ProptestConfig {
     ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
 }
 

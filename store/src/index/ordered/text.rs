@@ -95,8 +95,14 @@ impl Address {
         Some(v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()?.into())
     }
 
+    /// `onward` is the text and whatever follows it in memory.
     #[inline]
-    pub fn parse(text: &str) -> Option<Self> {
+    pub fn parse_in_place(text: &str, onward: &[u8]) -> Option<Self> {
+        let dotted = onward.first_chunk().and_then(|bytes| parse_dotted(bytes, text.len()));
+        dotted.map(|bits| Self { bits: u128::from(bits) << 96, is_v6: false }).or_else(|| Self::parse(text))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
         let text = text.trim_ascii();
         text.parse::<IpAddr>().ok().map(Self::from).or_else(|| Self::from_integer(text.parse().ok()?))
     }
@@ -115,5 +121,37 @@ impl Address {
         let hosts = u128::MAX.unbounded_shr(length);
         let past = (first.bits | hosts).checked_add(1).map(|bits| Self { bits, ..first });
         if first.bits & hosts == 0 { Ok((first, past)) } else { Err(host_bits) }
+    }
+}
+
+/// An IPv4 address in the first `length` bytes. The standard parser branches on every digit, and so takes longer than
+/// all the rest of a lookup.
+#[inline(always)]
+fn parse_dotted(bytes: &[u8; 16], length: usize) -> Option<u32> {
+    let ended = u128::from_le_bytes(*bytes) & !u128::MAX.unbounded_shl(8 * length.min(16) as u32);
+    let (mut rest, mut address, mut used, mut is_valid) = (ended, 0, 0, true);
+    for separator in [b'.', b'.', b'.', 0] {
+        let digits = rest as u32 ^ u32::from_le_bytes(*b"0000");
+        let count = ((digits.wrapping_add(0x7676_7676) | digits) & 0x8080_8080 | 1 << 31).trailing_zeros() / 8;
+        let [hundreds, tens, ones, _] = (digits << (24 - 8 * count)).to_le_bytes().map(u32::from);
+        let octet = 100 * hundreds + 10 * tens + ones;
+        is_valid &= (octet >= [256, 0, 10, 100][count as usize]) & (octet < 256);
+        is_valid &= (rest as u32 >> (8 * count)) as u8 == separator;
+        (rest, address, used) = (rest >> (8 * count + 8), address << 8 | octet, used + count as usize + 1);
+    }
+    (is_valid & (used == length + 1)).then_some(address)
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config { cases: 20_000, ..super::tests::config() })]
+    #[test]
+    fn dotted_addresses_parse_as_the_standard_library_does(
+        text in "([0-2]?[0-9]{1,2}[.]){3}[0-2]?[0-9]{1,2}[\\x00.1é]?|[0125./:\\x00ÿ]{0,17}",
+        after in "[0-9.]{16}",
+    ) {
+        let onward = [text.as_bytes(), after.as_bytes()].concat();
+        let expected = text.parse::<Ipv4Addr>().ok().map(Ipv4Addr::to_bits);
+        proptest::prop_assert_eq!(parse_dotted(onward.first_chunk().unwrap(), text.len()), expected);
     }
 }

@@ -41,16 +41,14 @@ impl Cells {
             DataType::UInt64 => integers::<UInt64Type>(values),
             DataType::Boolean => {
                 let flags = values.as_boolean();
-                render(values, |row, text| {
-                    Ok(text.extend_from_slice(if flags.value(row) { b"true" } else { b"false" }))
-                })
+                render(values, |row, text| Ok(text.write_all(if flags.value(row) { b"true" } else { b"false" })?))
             }
             DataType::Float64 => {
                 let numbers = values.as_primitive::<Float64Type>().values();
                 render(values, |row, text| {
                     // JSON has no word for the others.
                     let is_written = numbers[row].is_finite() || !is_json;
-                    Ok(text.extend_from_slice(if is_written { floats.format(numbers[row]).as_bytes() } else { b"" }))
+                    Ok(text.write_all(if is_written { floats.format(numbers[row]).as_bytes() } else { b"" })?)
                 })
             }
             DataType::Date32 | DataType::Timestamp(_, None) if let Some(text) = moments(values)? => {
@@ -60,15 +58,17 @@ impl Cells {
                 let options = EncoderOptions::default().with_explicit_nulls(true);
                 let mut encoder = make_encoder(field, values, &options)?;
                 let json = render(values, |row, text| {
-                    Ok(if !encoder.is_null(row) {
-                        encoder.encode(row, text)
-                    })
+                    if !encoder.is_null(row) {
+                        encoder.encode(row, text);
+                    }
+                    Ok(())
                 })?;
                 if is_json { Ok(json) } else { return Self::of_text(&StringArray::try_from_binary(json)?, syntax) }
             }
             _ => {
                 let formatter = ArrayFormatter::try_new(values, &FormatOptions::default().with_display_error(false))?;
-                let text = render(values, |row, text| Ok(text.extend(formatter.value(row).try_to_string()?.bytes())))?;
+                let text =
+                    render(values, |row, text| Ok(text.write_all(formatter.value(row).try_to_string()?.as_bytes())?))?;
                 return Self::of_text(&StringArray::try_from_binary(text)?, syntax);
             }
         };
@@ -89,7 +89,7 @@ impl Cells {
         let escape = |row, text: &mut Vec<u8>| match (values.value(row), syntax) {
             (value, Syntax::Json) => Ok(serde_json::to_writer(text, value).map_err(std::io::Error::from)?),
             (value, _) if is_special(value.as_bytes()) => Ok(write!(text, "\"{}\"", value.replace('"', "\"\""))?),
-            (value, _) => Ok(text.extend_from_slice(value.as_bytes())),
+            (value, _) => Ok(text.write_all(value.as_bytes())?),
         };
         Ok(Self { text: render(values, escape)?, needs_quotes: false })
     }
@@ -124,7 +124,8 @@ fn integers<T: ArrowPrimitiveType<Native: lexical_core::ToLexical>>(values: &Arr
     let (numbers, mut digits) = (values.as_primitive::<T>().values(), [0; super::BLOCK]);
     render(values, |row, text| {
         let length = lexical_core::write(numbers[row], &mut digits).len();
-        Ok(super::append(text, &digits, length))
+        super::append(text, &digits, length);
+        Ok(())
     })
 }
 
@@ -163,7 +164,8 @@ fn moments(values: &ArrayRef) -> Result<Option<BinaryArray>> {
                 .find(|(unit, _)| nanoseconds % unit == 0)
                 .map_or(29, |(_, length)| length)
         });
-        Ok(super::append(text, &spelled, length))
+        super::append(text, &spelled, length);
+        Ok(())
     };
     render(values, write).map(Some)
 }
