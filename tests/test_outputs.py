@@ -4,7 +4,6 @@ import os
 import pty
 import random
 import subprocess
-import time
 
 import duckdb
 import polars as pl
@@ -138,7 +137,9 @@ def test_csv_and_json_hold_every_value_exactly(project):
         "instant": (moments, pa.timestamp("us", "UTC")),
         "day": ([moment and moment.date() for moment in moments], pa.date32()),
     }
-    table = pa.table({name: pa.array(generator.choices(values, k=3000), kind) for name, (values, kind) in kinds.items()})
+    table = pa.table(
+        {name: pa.array(generator.choices(values, k=3000), kind) for name, (values, kind) in kinds.items()}
+    )
     job = ["enrich", project.write("p.toml", ""), project.write("e.parquet", table), "--format"]
     lines = [json.loads(line) for line in project.run(*job, "jsonl").stdout.split(b"\n")[:-1]]
     header, *rows = project.csv(*job, "csv")

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import subprocess
+import sys
 import time
 
 import pyarrow.parquet as pq
@@ -13,6 +14,7 @@ from serving import eventually
 
 PIPELINE = "[params]\nx = 1\n[tables.t]\nsource = 't.csv'\nkey = 'k'\n[[stage]]\nlookup = 't'\non_miss = 'reject'"
 JOB = ["enrich", "p.toml", "events", "--out", "out"]
+CHANGES = ["write", "fsync", "/^rename", "/^mkdir", "/^unlink", "/^symlink"]
 
 
 @pytest.fixture(autouse=True)
@@ -64,30 +66,30 @@ def test_a_job_killed_at_any_moment_resumes_to_the_undisturbed_result(project):
     assert cut_short > 0
 
 
-def disturbed(project, call, number, fault, *arguments):
+def disturbed(project, call, number, fault, program):
     """Runs the command with a fault at that call of each thread, and says whether it was reached."""
     strace = shutil.which("strace") or pytest.skip("this needs `strace` on PATH")
     trace = project.folder / "trace"
-    command = [strace, "-f", "-o", trace, "-e", f"trace={call}", "-e", f"inject={call}:{fault}:when={number}", BINARY]
-    done = subprocess.run([*command, "--quiet", *arguments], cwd=project.folder, env=project.env, capture_output=True)
+    command = [strace, "-f", "-o", trace, "-e", f"trace={call}", "-e", f"inject={call}:{fault}:when={number}"]
+    done = subprocess.run([*command, *program], cwd=project.folder, env=project.env, capture_output=True)
     assert b"internal error" not in done.stderr
     return "INJECTED" in trace.read_text() or "SIGKILL" in trace.read_text()
 
 
-def faults(project, *arguments):
+def faults(project, *arguments, program=(BINARY, "--quiet"), calls=CHANGES):
     """Yields after a full disk, and after a kill, at every step that changes a file."""
     start = project.folder.with_name(project.folder.name + "-start")
     kept = [name for name in ["store", "out"] if (project.folder / name).exists()]
     for name in kept:
         shutil.copytree(project.folder / name, start / name, symlinks=True)
-    for call in ["write", "fsync", "/^rename", "/^mkdir", "/^unlink", "/^symlink"]:
+    for call in calls:
         for fault in ["error=ENOSPC", "signal=KILL"]:
             for number in range(1, 1000):
                 for name in ["store", "out"]:
                     shutil.rmtree(project.folder / name, ignore_errors=True)
                 for name in kept:
                     shutil.copytree(start / name, project.folder / name, symlinks=True)
-                if not disturbed(project, call, number, fault, *arguments):
+                if not disturbed(project, call, number, fault, [*program, *arguments]):
                     break
                 yield
 
@@ -127,6 +129,15 @@ def test_a_fault_while_collecting_harms_no_current_table(project):
         project.run("gc", "--all")
         project.run("verify")
         assert len(list(project.store.glob("versions/*"))) == 1
+
+
+def test_a_fault_while_sealing_leaves_an_array_whole(project, store):
+    store.create_array("a", 3, "i4")[:] = 7
+    seal, reached = [sys.executable, "-c", "import refmap; refmap.open().array('a').seal()"], 0
+    for _ in faults(project, program=seal, calls=["/^f.*sync", "/^fchmod"]):
+        store.array("a").seal()
+        reached += store.array("a")[:].tolist() == [7, 7, 7] or pytest.fail()
+    assert reached >= 4
 
 
 def test_an_unfinished_job_keeps_its_tables_and_loads_nothing(project):
@@ -203,7 +214,7 @@ def test_shards_agree_on_one_snapshot_and_success_waits_for_all(project):
         assert not (project.folder / "out/_SUCCESS").exists()
         assert "has 4 shards" in project.fails(*JOB, "--shard", "1/2")
         project.env["REFMAP_STORE"] = str(project.folder / "another")
-        project.run(*JOB, "--shard", "4/4")
+        project.run(*JOB, "--shard", "0/4")
         assert everything(project) == expected
         project.env["REFMAP_STORE"] = str(project.store)
 

@@ -103,7 +103,13 @@ class Pipeline:
         `DataError` at the end. `progress` draws a bar if stderr is a terminal. It may also be a function of the rows
         done and the share done.
         """
-        options: dict[str, object] = {"format": format, "overwrite": overwrite, "append": append, "threads": threads, "memory": memory}
+        options: dict[str, object] = {
+            "format": format,
+            "overwrite": overwrite,
+            "append": append,
+            "threads": threads,
+            "memory": memory,
+        }
         options |= {"shard": shard and f"{shard[0]}/{shard[1]}", "report": report and os.fspath(report)}
         found = json.loads(
             self._pipeline.run(_paths(events), out, json.dumps(options | {"report_keys": report_keys}), progress)

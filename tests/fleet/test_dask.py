@@ -1,6 +1,7 @@
-"""Real clusters on loopback. A host is a worker process with its own store."""
+"""Real clusters. A host is a worker process with its own store and, where that is allowed, its own network."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -17,10 +18,14 @@ from distributed import Client, KilledWorker, LocalCluster
 from serving import READ, eventually
 from storage import Link
 
+# Set for a test that runs inside a network namespace, where it may build a bridge.
+BRIDGE = os.environ.get("REFMAP_TEST_BRIDGE")
+ADDRESS = f"{BRIDGE}.1" if BRIDGE else "127.0.0.1"
+
 
 @contextmanager
 def cluster(**options):
-    options = {"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"} | options
+    options = {"n_workers": 0, "threads_per_worker": 1, "host": ADDRESS, "dashboard_address": "127.0.0.1:0"} | options
     with LocalCluster(**options) as local, Client(local) as client:
         yield client
 
@@ -32,8 +37,18 @@ def join(host):
 
     def start(client):
         project = host(f"host{len(workers)}")
-        options = ["--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--dashboard-address", "127.0.0.1:0"]
+        number = len(workers) + 2
+        address = f"{BRIDGE}.{number}" if BRIDGE else ADDRESS
+        options = ["--host", address, "--nthreads", "1", "--no-nanny", "--dashboard-address", "127.0.0.1:0"]
         command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address, *options]
+        if BRIDGE:
+            plug_in = f"""
+                ip link add name eth0 type veth peer name port{number} netns {os.getpid()}
+                nsenter --net --target {os.getpid()} ip link set port{number} master switch up
+                ip link set lo up; ip link set eth0 up; ip address add {address}/24 dev eth0
+                exec "$@"
+            """
+            command = ["unshare", "--net", "sh", "-ec", plug_in, "sh", *command]
         workers.append(subprocess.Popen(command, cwd=project.folder, env=project.env, stderr=subprocess.DEVNULL))
         project.worker = workers[-1]
         return project
@@ -47,16 +62,16 @@ def join(host):
 def test_three_hosts_give_one_machines_rows_through_a_killed_worker_and_a_cut_link(project, enrich40, serve, join):
     source, out = serve(on=enrich40), project.folder / "out"
     pipeline = refmap.open(enrich40.store).pipeline(enrich40.folder / "p.toml")
-    with cluster() as client, Link(int(source.url.rpartition(":")[2]), 3 << 20, Link.mend) as link:
+    with cluster() as client, Link(int(source.url.rpartition(":")[2]), 3 << 20, Link.mend, ADDRESS) as link:
         hosts = [join(client) for _ in range(3)]
-        client.wait_for_workers(3)
+        client.wait_for_workers(3, timeout=60)
 
         def progress(done, _):
             if done == 1:
                 hosts[0].worker.kill()
                 hosts.append(join(client))
 
-        url, events = f"grpc://127.0.0.1:{link.port}", enrich40.folder / "events"
+        url, events = f"grpc://{ADDRESS}:{link.port}", enrich40.folder / "events"
         report = refmap.dask.enrich(client, pipeline, events, out, url, token=READ, progress=progress)
         assert link.cuts > 0 and (report.rows_in, report.rows_out) == (60_000, 60_000)
         assert enrich40.is_right(out) and (out / "_SUCCESS").exists()
@@ -66,6 +81,15 @@ def test_three_hosts_give_one_machines_rows_through_a_killed_worker_and_a_cut_li
         client.wait_for_workers(3)
         assert refmap.dask.enrich(client, pipeline, events, out).rows_out == 60_000
         assert written == {path: path.stat().st_mtime_ns for path in out.glob("*.parquet")}
+
+
+def test_the_same_with_each_host_in_its_own_network_namespace():
+    bridge = "ip link set lo up; ip link add name switch type bridge; ip link set switch up"
+    isolated = ["unshare", "--net", "sh", "-ec", f'{bridge}; ip address add 192.0.2.1/24 dev switch; exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode:
+        pytest.skip("this needs the right to make network namespaces")
+    test = [sys.executable, "-m", "pytest", __file__, "-k", "three_hosts", "-p", "no:cacheprovider"]
+    subprocess.run([*isolated, *test], env=os.environ | {"REFMAP_TEST_BRIDGE": "192.0.2"}, check=True, timeout=300)
 
 
 def test_frames_tables_and_prepared_values_resolve_on_other_hosts(project, store, server, join):

@@ -72,8 +72,8 @@ class S3:
 class Link:
     """Forwards to a loopback port, and counts what comes back. It drops connections once that passes `limit`."""
 
-    def __init__(self, port, limit=float("inf"), on_limit=None):
-        self.listener, self.received, self.limit, self.cuts = socket.create_server(("127.0.0.1", 0)), 0, limit, 0
+    def __init__(self, port, limit=float("inf"), on_limit=None, address="127.0.0.1"):
+        self.listener, self.received, self.limit, self.cuts = socket.create_server((address, 0)), 0, limit, 0
         self.port, self.on_limit = self.listener.getsockname()[1], on_limit
         threading.Thread(target=self._accept, args=[port], daemon=True).start()
 
