@@ -187,7 +187,7 @@ def compare(case: Case) -> list[str]:
         for name, prepare in engines.items():
             run = prepare(case, table, events, Path(folder))
             sums[name] = pl.DataFrame(run()).select((pl.col("id") * pl.col("v")).sum()).item()
-            rates[name] = len(events) / median_ms(run, 5) / 1000
+            rates[name] = len(events) / median_ms(run, 3) / 1000
     assert len(set(sums.values())) == 1, sums
     cells = [f"{rates[name]:.1f}" if name in rates else "" for name in ["refmap", *PEERS]]
     return [*cells, f"{rates.pop('refmap') / max(rates.values()):.1f}x"]

@@ -1,11 +1,16 @@
 """Budgets, quotas and large plans."""
 
+import json
 import os
 import random
+import shutil
+import subprocess
 
 import numpy as np
 import psutil
 import pyarrow.parquet as pq
+import pytest
+from conftest import BINARY
 
 
 def test_a_sort_larger_than_the_budget_spills_into_the_store(project):
@@ -16,6 +21,47 @@ def test_a_sort_larger_than_the_budget_spills_into_the_store(project):
     project.run("enrich", job, "e.parquet", "--out", "out", "--memory", "64MiB")
     assert np.array_equal(pq.read_table(project.folder / "out")["twice"], np.arange(8_000_000) * 2)
     assert not (project.folder / "missing").exists() and not list(project.store.glob("scratch/*/*"))
+
+
+PAGED = """
+tables.a = { source = "a.parquet", key = "k" }
+tables.b = { source = "b.parquet", key = "next", duplicates = "all" }
+stage = [
+    { lookup = "a", on_miss = "reject" },
+    { filter = "next % 7 > 0" },
+    { lookup = "b", many = "rows" },
+    { derive = "v + k AS total" },
+]
+"""
+
+
+def test_tables_that_do_not_fit_in_memory_give_the_same_result(project):
+    generator, rows = np.random.default_rng(2), 2_000_000
+    project.write("a.parquet", {"k": np.arange(rows), "next": generator.integers(rows, size=rows)})
+    project.write("b.parquet", {"next": generator.integers(rows, size=rows), "v": np.arange(rows)})
+    for name in "123":
+        project.write(f"e/{name}.parquet", {"k": generator.integers(rows + 1000, size=500_000)}, row_group_size=50_000)
+    job = ["enrich", project.write("p.toml", PAGED), "e", "--out"]
+    project.run(*job, "usual")
+
+    # In its own mount namespace, the job is told that the machine has little memory left.
+    project.write("meminfo", "MemTotal: 1000000 kB\nMemFree: 60000 kB\nMemAvailable: 60000 kB\n")
+    small = ["unshare", "--mount", "sh", "-ec", 'mount --bind meminfo /proc/meminfo; exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*small, "true"], cwd=project.folder).returncode:
+        pytest.skip("this needs the right to make a mount namespace")
+    for path in project.store.glob("versions/*/*"):
+        with path.open() as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if any(table["resident_bytes"] > 1 << 22 for table in json.loads(project.run("status", "--json").stdout)["tables"]):
+        pytest.skip("this needs a store on disk")
+    done = subprocess.run([*small, BINARY, *job, "paged"], cwd=project.folder, env=project.env, capture_output=True)
+    assert done.returncode == 0 and b"more than fits" in done.stderr, done.stderr
+
+    def result(out):
+        stages = json.loads((out / "_report.json").read_text())["stages"]
+        return pq.read_table(out), (out / "_rejects/3.ndjson").read_text(), [stage | {"seconds": 0} for stage in stages]
+
+    assert result(project.folder / "paged") == result(project.folder / "usual")
 
 
 def test_two_hundred_stages_over_five_thousand_files(project):

@@ -75,20 +75,28 @@ impl Store {
     ) -> Result<Pulled, E> {
         let _pulling = self.lock_file("pull")?;
         self.check_offer(offer, replace)?;
-        let (mut pulled, mut held) = (Pulled::default(), Vec::new());
+        let (mut pulled, mut pins, mut leases) = (Pulled::default(), Vec::new(), Vec::new());
         let mut receive = |id: Uuid| {
             let mut files = offer.files().filter(|(target, _)| target.id == id);
             files.try_for_each(|(target, file)| {
                 self.receive(target, file, fetch).map(|bytes| pulled.fetched_bytes += bytes)
             })
         };
-        for entry in offer.tables.values() {
-            let listed = self.manifest()?.entries().any(|known| known.version == entry.version);
-            held.push(match Pin::acquire(self.version_path(entry.version)).map_err(Error::from)?.filter(|_| listed) {
-                Some(pin) => (Some(pin), None),
-                None => (None, Some(receive(entry.version).and_then(|()| Ok(self.admit_table(entry)?))?)),
-            });
-        }
+        std::thread::scope(|scope| {
+            let mut validating = Vec::new();
+            for entry in offer.tables.values() {
+                let listed = self.manifest()?.entries().any(|known| known.version == entry.version);
+                match Pin::acquire(self.version_path(entry.version)).map_err(Error::from)?.filter(|_| listed) {
+                    Some(pin) => pins.push(pin),
+                    // Each is validated while the next arrives.
+                    None => validating.push(receive(entry.version).map(|()| scope.spawn(|| self.admit_table(entry)))?),
+                }
+            }
+            for thread in validating {
+                leases.push(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            }
+            Ok::<_, E>(())
+        })?;
         let is_new =
             |(name, array): &(&TableName, &OfferedArray)| self.array_with_id(name.as_str(), Some(array.id)).is_err();
         let arrays: Vec<_> = offer.arrays.iter().filter(is_new).collect();
@@ -97,13 +105,7 @@ impl Store {
             self.admit_array(name, array)?;
             pulled.changed.push(name.clone());
         }
-        self.publish_offer(
-            source,
-            offer,
-            is_whole,
-            held.iter_mut().filter_map(|(_, lease)| lease.as_mut()),
-            &mut pulled,
-        )?;
+        self.publish_offer(source, offer, is_whole, &mut leases, &mut pulled)?;
         ignore_missing(fs_err::remove_dir_all(self.path().join(INCOMING))).map_err(Error::from)?;
         Ok(pulled)
     }
@@ -193,12 +195,12 @@ impl Store {
         sync_directory(self.array_path(name).parent().unwrap_or(self.path()))
     }
 
-    fn publish_offer<'a>(
+    fn publish_offer(
         &self,
         source: &str,
         offer: &Offer,
         is_whole: bool,
-        leases: impl Iterator<Item = &'a mut Lease>,
+        leases: &mut [Lease],
         pulled: &mut Pulled,
     ) -> Result<()> {
         let _lock = self.lock()?;
@@ -221,7 +223,7 @@ impl Store {
             return Ok(());
         }
         sync_directory(&self.path().join(VERSIONS))?;
-        leases.for_each(Lease::keep);
+        leases.iter_mut().for_each(Lease::keep);
         let is_copy = is_whole && manifest.tables.len() == offer.tables.len();
         self.commit_as(&mut manifest, if is_copy { offer.snapshot } else { Uuid::now_v7() })
     }

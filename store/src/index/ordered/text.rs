@@ -128,16 +128,20 @@ impl Address {
 /// all the rest of a lookup.
 #[inline(always)]
 fn parse_dotted(bytes: &[u8; 16], length: usize) -> Option<u32> {
-    let ended = u128::from_le_bytes(*bytes) & !u128::MAX.unbounded_shl(8 * length.min(16) as u32);
-    let (mut rest, mut address, mut used, mut is_valid) = (ended, 0, 0, true);
-    for separator in [b'.', b'.', b'.', 0] {
-        let digits = rest as u32 ^ u32::from_le_bytes(*b"0000");
-        let count = ((digits.wrapping_add(0x7676_7676) | digits) & 0x8080_8080 | 1 << 31).trailing_zeros() / 8;
+    let (mut address, mut used, mut is_valid) = (0, 0, true);
+    for is_last in [false, false, false, true] {
+        let word = u32::from_le_bytes(*bytes[used..].first_chunk()?);
+        let digits = word ^ u32::from_le_bytes(*b"0000");
+        let mut count = ((digits.wrapping_add(0x7676_7676) | digits) & 0x8080_8080 | 1 << 31).trailing_zeros() / 8;
+        if is_last {
+            count = count.min(length.saturating_sub(used) as u32);
+        } else {
+            is_valid &= (word >> (8 * count)) as u8 == b'.';
+        }
         let [hundreds, tens, ones, _] = (digits << (24 - 8 * count)).to_le_bytes().map(u32::from);
         let octet = 100 * hundreds + 10 * tens + ones;
         is_valid &= (octet >= [256, 0, 10, 100][count as usize]) & (octet < 256);
-        is_valid &= (rest as u32 >> (8 * count)) as u8 == separator;
-        (rest, address, used) = (rest >> (8 * count + 8), address << 8 | octet, used + count as usize + 1);
+        (address, used) = (address << 8 | octet, used + count as usize + 1);
     }
     (is_valid & (used == length + 1)).then_some(address)
 }
