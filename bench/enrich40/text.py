@@ -60,6 +60,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder that `bench/run` has filled")
     data = parser.parse_args().data.resolve()
     peers = DuckDB(data / "ref"), Polars(data / "ref")
+    # It takes text files for small, and would otherwise build its hash tables on the events and run out of memory.
+    peers[0].db.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
     print("| Events/s | refmap | Polars | DuckDB | against the best peer |\n|---|--:|--:|--:|--:|")
     for format in ["csv", "jsonl"]:
         print(f"| {format} | {' | '.join(compare(data, format, *peers))} |", flush=True)

@@ -108,8 +108,8 @@ fn pinned_info(server: &Server, table: Arc<Table>, target: TableTarget) -> Resul
 
 pub(super) async fn read(server: &Arc<Server>, target: TableTarget) -> Result<Messages> {
     let selection = Arc::new(server.blocking(move |server| Selection::new(server.table(&target)?, &target)).await?);
-    // Parts this small stay in cache between encoding and sending.
-    let parts = selection.split(MESSAGE_BYTES / 4 / selection.row_bytes());
+    // A little under a message, so that most parts need no second cut.
+    let parts = selection.split(MESSAGE_BYTES * 7 / 8 / selection.row_bytes());
     let (server, schema) = (server.clone(), selection.schema.clone());
     let encode = move |rows: Range<usize>| {
         let selection = selection.clone();
