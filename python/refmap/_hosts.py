@@ -3,8 +3,10 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from . import _native
+from ._frames import PathLike
 from .errors import GoneError
 
 
@@ -36,3 +38,8 @@ class Fleet:
 
 # Set in a worker, so that handles from another machine resolve there.
 fleet: Fleet | None = None
+
+
+def read_authority(tls_ca: PathLike | None) -> bytes | None:
+    """The file's contents, which travel with a handle to machines that lack the file."""
+    return None if tls_ca is None else Path(tls_ca).read_bytes()

@@ -2,12 +2,11 @@
 
 import threading
 import uuid
-from pathlib import Path
 from typing import Any, TypeVar
 
 from . import _hosts
 from ._frames import PathLike
-from ._hosts import Fleet
+from ._hosts import Fleet, read_authority
 from ._pipeline import Pipeline, _open
 
 Frame = TypeVar("Frame")
@@ -35,7 +34,7 @@ def portable(
 
 
 def to_fleet(source: str | None, token: str | None, tls_ca: PathLike | None, store: PathLike | None) -> Fleet:
-    return Fleet(source, token, None if tls_ca is None else Path(tls_ca).read_bytes(), store and str(store) or None)
+    return Fleet(source, token, read_authority(tls_ca), store and str(store) or None)
 
 
 class PortablePipeline:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from . import _array, _native
 from ._columns import Params, to_params
 from ._frames import PathLike, through_arrow, to_keys, to_paths, to_stream
+from ._hosts import read_authority
 from ._remote_array import RemoteArray
 from ._settings import RowSettings, to_definition
 from ._table import Table
@@ -24,7 +25,7 @@ def connect(url: str, token: str | None = None, *, tls_ca: PathLike | None = Non
     The token defaults to `REFMAP_WRITE_TOKEN`, else `REFMAP_TOKEN`, else, for a server on this machine, the one in
     its store. `tls_ca` is the PEM file of a certificate authority to trust.
     """
-    return RemoteStore(url, token, None if tls_ca is None else Path(tls_ca).read_bytes())
+    return RemoteStore(url, token, read_authority(tls_ca))
 
 
 class RemoteStore:

@@ -15,6 +15,7 @@ from ._array import Array
 from ._columns import Params, to_params, to_settings
 from ._frames import PathLike, to_paths, to_stream
 from ._functions import UserFunction
+from ._hosts import read_authority
 from ._pipeline import Pipeline, Progress
 from ._prepared import Prepared
 from ._settings import TableSettings, to_definition
@@ -144,8 +145,7 @@ class Store:
         progress: Progress = True,
     ) -> list[str]:
         """Copies tables and sealed arrays from a server or from object storage, and returns those that changed."""
-        authority = None if tls_ca is None else Path(tls_ca).read_bytes()
-        return self._store.pull(url, token, authority, json.dumps({"names": names}), replace, progress)
+        return self._store.pull(url, token, read_authority(tls_ca), json.dumps({"names": names}), replace, progress)
 
     def push(self, url: str, *names: str, progress: Progress = True) -> None:
         """Writes the current snapshot to object storage, for `pull`."""

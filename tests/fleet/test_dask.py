@@ -62,7 +62,7 @@ def join(host):
 def test_three_hosts_give_one_machines_rows_through_a_killed_worker_and_a_cut_link(project, enrich40, serve, join):
     source, out = serve(on=enrich40), project.folder / "out"
     pipeline = refmap.open(enrich40.store).pipeline(enrich40.folder / "p.toml")
-    with cluster() as client, Link(int(source.url.rpartition(":")[2]), 3 << 20, Link.mend, ADDRESS) as link:
+    with cluster() as client, Link(source.port, 3 << 20, Link.mend, ADDRESS) as link:
         hosts = [join(client) for _ in range(3)]
         client.wait_for_workers(3, timeout=60)
 

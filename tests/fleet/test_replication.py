@@ -9,10 +9,6 @@ from storage import Link
 BIG = {"k": np.arange(3_000_000), "x": np.arange(3_000_000) / 2}
 
 
-def port(server):
-    return int(server.url.rpartition(":")[2])
-
-
 def test_a_pull_copies_tables_indexes_and_sealed_arrays_and_then_only_what_changed(project, store, server, host):
     project.load("rates", "day,rate\n2027-01-01,1.5\n", "--asof", "day")
     store.create_array("open", (2,), "i4")
@@ -37,7 +33,7 @@ def test_a_pull_copies_tables_indexes_and_sealed_arrays_and_then_only_what_chang
 def test_a_cut_link_publishes_nothing_and_the_next_pull_goes_on(project, server, host):
     project.load("big", BIG, "--key", "k")
     size, replica = sum(file.stat().st_size for file in project.store.glob("versions/*/*")), host("replica")
-    with Link(port(server), size * 3 // 4) as link:
+    with Link(server.port, size * 3 // 4) as link:
         replica.fails("pull", f"grpc://127.0.0.1:{link.port}")
         assert replica.versions() == {}
         link.mend()
@@ -49,7 +45,7 @@ def test_a_cut_link_publishes_nothing_and_the_next_pull_goes_on(project, server,
 def test_many_workers_of_one_host_pull_once(project, server, host):
     project.load("big", BIG, "--key", "k")
     size, replica = sum(file.stat().st_size for file in project.store.glob("versions/*/*")), host("replica")
-    with Link(port(server)) as link:
+    with Link(server.port) as link:
         pulls = [replica.start("pull", "--quiet", f"grpc://127.0.0.1:{link.port}") for _ in range(6)]
         assert [pull.wait() for pull in pulls] == [0] * 6
         assert size < link.received < size * 1.1

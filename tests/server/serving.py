@@ -53,6 +53,7 @@ class Server:
         assert self.process.poll() is None, self.log
         listening = json.loads(next(line for line in self.log if "listening" in line))
         self.url, self.http_url = listening["flight"], listening["http"]
+        self.port = int(self.url.rpartition(":")[2])
         self.client = flight.connect(self.url)
 
     def http(self, route, token=READ, context=None, **headers):
