@@ -148,3 +148,25 @@ def test_a_source_with_no_rows_empties_a_table_only_by_force(project):
     project.load("t", "k\n1\n")
     assert "--force" in project.fails("load", "t", project.write("t.csv", "k\n"))
     assert "(0 rows" in project.run("load", "t", "t.csv", "--force").log
+
+
+def test_a_swapped_parent_link_is_a_changed_source_and_its_rows_replace_the_old(project):
+    project.write("monday/t.csv", "k,v\n1,a\n2,b\n")
+    project.write("tuesday/t.csv", "k,v\n1,a\n3,c\n")
+    link = project.folder / "latest"
+    for day in ["monday", "tuesday"]:
+        link.unlink(missing_ok=True)
+        link.symlink_to(day)
+        project.run("load", "t", "latest/t.csv", "--key", "k")
+    assert project.rows("sql", "SELECT k FROM t") == [(1,), (3,)]
+    shown = project.run("status").stdout.decode()
+    assert project.versions()["t"][-8:] in shown and "ago" in shown
+
+
+def test_a_table_does_not_depend_on_its_arrow_source_once_loaded(project, store):
+    rows, source = pa.table({"k": range(10_000)}), project.folder / "t.arrow"
+    with pa.ipc.new_file(source, rows.schema) as writer:
+        writer.write_table(rows)
+    table = store.load("t", source, key="k")
+    os.truncate(source, 0)
+    assert (table.to_arrow(), project.rows("get", "t", 9999)) == (rows, [(9999,)])

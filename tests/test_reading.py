@@ -234,3 +234,38 @@ def test_old_int96_timestamps_keep_their_nanoseconds(project):
     table = pa.table({"at": pa.array([1_798_880_400_123_456_789, None], pa.timestamp("ns"))})
     events = project.write("e.parquet", table, use_deprecated_int96_timestamps=True, store_schema=False)
     assert project.table("enrich", project.write("p.toml", ""), events) == table
+
+
+def test_codes_pass_through_events_and_a_declared_type_sees_the_text_as_written(project):
+    table = project.read("acct,version,n\n0007,1.10,1e3\n8,2.0,5\n", "--types", "version=text,n=text")
+    assert table.to_pydict() == {"acct": ["0007", "8"], "version": ["1.10", "2.0"], "n": ["1e3", "5"]}
+
+
+@pytest.mark.parametrize(
+    ("odd", "expected"),
+    [('{"q":3.6}', {"q": 3.6}), ('{"q":"042"}', {"q": "042"}), ('{"q":4,"late":1}', {"q": 4, "late": 1})],
+)
+def test_an_odd_json_row_reads_the_same_first_or_last(project, odd, expected):
+    usual, odd = '{"q":3}\n' * 200_000, odd + "\n"
+    for name, content, position in [("first", odd + usual, 0), ("last", usual + odd, 200_000)]:
+        project.load(name, content, suffix="jsonl")
+        project.run("enrich", project.write("p.toml", ""), f"{name}.jsonl", "--out", name)
+        for table in [project.table("sql", f'SELECT * FROM "{name}"'), pq.read_table(project.folder / name)]:
+            assert table.slice(position, 1).to_pylist() == [expected]
+
+
+def test_null_words_in_text_survive_csv_output_and_are_null_only_on_request(project):
+    content, words = 'cc,v\nNA,1\nnull,2\nNone,3\nNaN,4\n"",5\n,6\n', ["NA", "null", "None", "NaN"]
+    project.load("t", content, "--key", "cc")
+    project.load("again", project.run("sql", "SELECT * FROM t").stdout, "--key", "cc")
+    assert project.table("sql", "SELECT cc FROM again")["cc"].to_pylist() == [*words, None, None]
+    assert [project.rows("get", "again", word)[0][1] for word in words] == [1, 2, 3, 4]
+    assert project.read(content, "--nulls", "NA")["cc"].to_pylist() == [None, *words[1:], None, None]
+
+
+@pytest.mark.parametrize(
+    "content", ["k,v,v\n1,2,3\n", pa.table([[1], [2], [3]], names=["k", "v", "v"])], ids=["csv", "parquet"]
+)
+def test_two_columns_of_one_name_are_refused_and_a_rename_is_offered(project, content):
+    log = project.fails("load", "t", project.write("t", content))
+    assert "two columns are named `v`" in log and "rename one" in log

@@ -270,3 +270,11 @@ def test_using_means_what_it_does_in_duckdb_whatever_the_tables_are_called(proje
 def test_sql_that_would_silently_mean_something_else_is_refused(project, query):
     project.load("t", "k\n1\n")
     assert "hint:" in project.fails("sql", query)
+
+
+def test_two_hundred_subqueries_that_each_use_the_last_thrice_are_not_inlined(project):
+    steps = "".join(
+        f", s{n + 1} AS (SELECT CASE WHEN x > 5 THEN x - 5 ELSE x + 1 END AS x FROM s{n})" for n in range(200)
+    )
+    query = project.write("p.sql", f"WITH s0 AS (SELECT x FROM events){steps} SELECT x FROM s200")
+    assert project.rows("enrich", query, project.write("e.csv", "x\n3\n")) == [(5,)]

@@ -1,9 +1,10 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
 import refmap
-from serving import eventually, path
+from serving import READ, eventually, path
 from storage import Link
 
 BIG = {"k": np.arange(3_000_000), "x": np.arange(3_000_000) / 2}
@@ -100,3 +101,15 @@ def test_what_a_source_sends_is_checked_before_it_is_used(project, s3, bucket, h
     replica = host("replica")
     replica.fails("pull", f"s3://{bucket}")
     assert replica.versions() == {} and not list(replica.store.glob("*.index"))
+
+
+def test_a_host_that_cannot_get_a_pipelines_version_refuses_to_run_another(project, store, server, host):
+    project.load("u", "k,w\n1,old\n", "--key", "k")
+    pipeline, replica = store.pipeline(project.write("u.toml", "stage = [{ lookup = 'u' }]")), host("replica")
+    pickled = pickle.dumps(refmap.portable(pipeline, server.url, token=READ, store=replica.store))
+    del pipeline
+    project.load("u", "k,w\n1,new\n", "--key", "k")
+    assert store.gc(all=True) > 0
+    replica.run("pull", server.url)
+    with pytest.raises(refmap.GoneError):
+        pickle.loads(pickled)({"k": [1]})

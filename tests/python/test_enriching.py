@@ -197,3 +197,21 @@ def test_leaving_a_stream_early_lets_python_exit(project):
     script = "import refmap, time; functions = {'slow': lambda q: time.sleep(0.02) or q}\n"
     script += "stream = refmap.open().pipeline('p.toml', functions=functions).stream('e.parquet'); next(iter(stream))"
     subprocess.run([sys.executable, "-c", script], cwd=project.folder, env=project.env, check=True, timeout=60)
+
+
+def test_a_job_keeps_its_version_through_a_load_and_a_collection(project, store):
+    store.load("t", {"k": [1, 2], "v": ["old 1", "old 2"]}, key="k")
+    for number in range(20):
+        project.write(f"in/{number}.parquet", {"k": [1]})
+
+    def reload(keys):
+        if keys.to_pylist() == [1] and store.table("t")[1]["v"] == "old 1":
+            project.load("t", "k,v\n2,new 2\n1,new 1\n", "--key", "k", "--replace")
+            project.run("gc", "--all")
+        return keys
+
+    text = 'stage = [{ lookup = "t", on = "reload(k)" }]'
+    pipeline = store.pipeline(project.write("p.toml", text), functions={"reload": reload})
+    pipeline.run(project.folder / "in", out=project.folder / "out", threads=1)
+    assert store.table("t")[1]["v"] == "new 1"
+    assert pq.read_table(project.folder / "out")["v"].to_pylist() == ["old 1"] * 20

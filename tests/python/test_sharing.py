@@ -163,3 +163,27 @@ def test_a_handle_never_reaches_a_later_array_of_its_name(store, project):
     with pytest.raises(refmap.GoneError):
         pickle.loads(pickled)
     assert new[0] == 0
+
+
+def test_equal_values_are_released_separately(store):
+    first, second = store.prepare(GRID), store.prepare(GRID)
+    first.close()
+    with store.prepare(GRID) as third:
+        first.close()
+        assert (second.get()[1, 0], third.get()[1, 0]) == (6, 6)
+    assert second.get()[1, 0] == 6
+
+
+def test_a_sealed_slice_is_mapped_read_only_and_outlives_its_array(store):
+    array = store.create_array("a", (4, 6), "int64")
+    array[:] = GRID
+    piece, path = array.seal()[2:], array.path
+    del array
+    path.unlink()
+    gc.collect()
+    with open("/proc/self/maps") as maps:
+        mapped = [line.replace("-", " ", 1).split() for line in maps]
+    assert [mode for start, end, mode, *_ in mapped if int(start, 16) <= piece.ctypes.data < int(end, 16)] == ["r--s"]
+    np.testing.assert_array_equal(piece, GRID[2:])
+    with pytest.raises(refmap.NotFoundError, match="`a`"):
+        store.array("a")

@@ -208,3 +208,20 @@ def test_parameters_keep_their_types(store, project):
     assert len(pipeline(ROWS)) == 3
     with pytest.raises(TypeError, match="one number"):
         store.sql("SELECT 1 IN ($x)", {"x": {1}})
+
+
+def test_a_lookup_starts_no_thread_opens_no_socket_and_copies_no_column(store, project):
+    store.load("t", {"k": np.arange(4_000_000), "v": np.arange(4_000_000)}, key="k")
+    script = """
+import psutil, pyarrow as pa, refmap
+process, keys = psutil.Process(), pa.array([7])
+def used():
+    memory = process.memory_info()
+    return process.num_threads(), memory.rss - memory.shared
+threads, private = used()
+table = refmap.open().table("t")
+assert table[7]["v"] == table.lookup(keys)["v"][0].as_py() == 7
+assert used()[0] == threads and used()[1] < private + (16 << 20), (threads, private, used())
+assert not process.net_connections()
+"""
+    subprocess.run([sys.executable, "-c", script], env=project.env, check=True)

@@ -124,3 +124,10 @@ def test_a_reader_that_stalls_holds_only_its_own_place_and_sigterm_waits_for_it(
     assert len(first.read_all()) == 20_000_000
     assert server.process.wait(30) == 0
     assert "draining" in [json.loads(line)["message"] for line in server.log]
+
+
+def test_a_cell_larger_than_a_usual_message_goes_up_and_comes_back(server):
+    table = pa.table({"k": [1, 2], "v": ["x" * (6 << 20), "y" * (3 << 20)]})
+    server.put(command(table="u", key=["k"]), table)
+    assert server.get("u") == table
+    assert server.project.rows("get", "u", 1, "--server", server.url) == [(1, "x" * (6 << 20))]

@@ -134,3 +134,38 @@ def test_a_query_past_a_limit_is_refused_and_the_server_goes_on(project, serve, 
     assert time.monotonic() - start < 30
     assert query(server, "SELECT 1") == [(1,)]
     assert not (project.folder / "o.csv").exists()
+
+
+def test_a_prepared_query_announces_its_result_as_plain_text_and_bytes(server):
+    sql = "SELECT CAST(k AS TEXT) AS s, arrow_cast(v, 'BinaryView') AS b FROM t WHERE k = ?"
+    with connect(server) as connection, connection.cursor() as cursor:
+        announced = cursor.adbc_execute_schema(sql)
+        cursor.execute(sql, [1])
+        result = cursor.fetch_arrow_table()
+    assert announced == result.schema and announced.types == [pa.string(), pa.binary()]
+    assert result.to_pylist() == [{"s": "1", "b": b"one"}]
+
+
+@pytest.mark.parametrize("with_schemas", [False, True])
+def test_tables_are_listed_in_the_shape_that_flight_sql_specifies(server, with_schemas):
+    include_schema = bytes([5 << 3, with_schemas])
+    info = server.client.get_flight_info(sql_command(b"CommandGetTables", include_schema), bearer(READ))
+    listed = server.get(info.endpoints[0].ticket)
+    fields = [("catalog_name", pa.string(), True), ("db_schema_name", pa.string(), True)]
+    fields += [("table_name", pa.string(), False), ("table_type", pa.string(), False)]
+    fields += [("table_schema", pa.binary(), False)] * with_schemas
+    assert info.schema == listed.schema == pa.schema(pa.field(*parts) for parts in fields)
+    assert listed["table_name"].to_pylist() == ["t"]
+
+
+@pytest.mark.parametrize("prefix", ["", "EXPLAIN ANALYZE "])
+def test_a_statement_that_changes_anything_is_refused_direct_or_prepared(server, prefix):
+    for statement in ["COPY t TO 'o.csv'", "DROP TABLE t", "SET datafusion.execution.batch_size = 1"]:
+        direct = sql_command(b"CommandStatementQuery", field(1, (prefix + statement).encode()))
+        with pytest.raises(pa.ArrowInvalid, match="cannot parse|only SELECT"):
+            server.client.get_flight_info(direct, bearer(READ))
+        with connect(server) as connection, connection.cursor() as cursor:
+            with pytest.raises(adbc.Error, match="cannot parse|only SELECT"):
+                cursor.adbc_prepare(prefix + statement)
+    assert query(server, "SELECT count(*) FROM t") == [(2,)]
+    assert not (server.project.folder / "o.csv").exists()

@@ -99,3 +99,14 @@ def test_sixty_four_clients_see_no_error_or_mixture_during_a_hundred_refreshes(p
             is_done.set()
         assert all(len(client.result()) > 1 for client in clients)
     assert max(memory[75:]) < 1.25 * max(memory[:50]) + 32, memory
+
+
+def test_refreshes_asked_at_once_build_once_and_status_names_who_holds_the_old_version(server, store):
+    old = store.table("t")
+    server.project.write("t.csv", "k,v\n" + "".join(f"{k},new\n" for k in range(200_000)))
+    with ThreadPoolExecutor(5) as pool:
+        loaded = [name for done in pool.map(server.action, ["refresh"] * 5) for name in done["loaded"]]
+    assert (loaded, value(server), old[1]["v"]) == (["t"], "new", "one")
+    [held] = json.loads(server.project.run("status", "--json").stdout)["old_versions"]
+    assert held["version"] == old.version
+    assert {reader["pid"]: reader["private_bytes"] for reader in held["readers"]}[os.getpid()] > 0

@@ -73,3 +73,8 @@ def test_tls_covers_both_ports(project, serve):
     assert server.http("/status", context=ssl.create_default_context(cafile=ca))[0] == 200
     with pytest.raises(refmap.UnavailableError, match="certificate"):
         refmap.connect(server.url, READ).tables()
+
+
+def test_both_ports_default_to_loopback(project):
+    shown = project.run("serve", "--help").stdout.decode()
+    assert "[default: 127.0.0.1:8815]" in shown and "[default: 127.0.0.1:8816]" in shown
