@@ -7,11 +7,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
+use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
 use arrow_flight::decode::FlightDataDecoder;
 use arrow_flight::error::FlightError;
 use arrow_flight::{FlightData, SchemaAsIpc};
 use futures::{Stream, TryStreamExt};
+use prost::bytes::Bytes;
 use refmap_schemas::wire::{ABORT, ErrorKind};
 use refmap_store::{plain_type, used_bytes};
 use tonic::Status;
@@ -48,12 +49,27 @@ fn plain_field(field: &FieldRef) -> FieldRef {
     })
 }
 
-pub fn schema_message(schema: &Schema) -> FlightData {
-    SchemaAsIpc::new(schema, &IpcWriteOptions::default()).into()
+/// A message whose body is still the buffers of its arrays.
+#[derive(Clone, Default)]
+pub struct Outgoing {
+    /// All but the body.
+    pub head: FlightData,
+    pub body: Vec<Bytes>,
 }
 
-/// The batch as at least one message of `schema`. A single row is never cut, however large.
-pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<FlightData>> {
+impl Outgoing {
+    /// Copies the body.
+    pub fn joined(self) -> FlightData {
+        self.head.with_data_body(self.body.concat())
+    }
+}
+
+pub fn schema_message(schema: &Schema) -> Outgoing {
+    Outgoing { head: SchemaAsIpc::new(schema, &IpcWriteOptions::default()).into(), body: Vec::new() }
+}
+
+/// The batch as at least one message of `schema`. A single row is never cut.
+pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Outgoing>> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let columns = batch
         .columns()
@@ -71,10 +87,31 @@ pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Fli
             pending.extend((0..rows).step_by(step).rev().map(|start| part.slice(start, step.min(rows - start))));
             continue;
         }
-        let (tracker, options) = (&mut DictionaryTracker::new(false), &IpcWriteOptions::default());
-        messages.push(IpcDataGenerator::default().encode(&part, tracker, options, &mut Default::default())?.1.into());
+        if bytes > i32::MAX as usize {
+            return Err(Error::new(
+                ErrorKind::Limit,
+                "a row is over the 2 GiB of a message\nhint: ask for fewer columns",
+            ));
+        }
+        let mut stream = StreamEncoder::try_new(schema)?.encode(&part)?.into_iter().map(Bytes::from);
+        let [_schema, header] = [(); 2].map(|()| next_header(&mut stream));
+        messages.push(Outgoing { head: FlightData::new().with_data_header(header), body: stream.collect() });
     }
     Ok(messages)
+}
+
+/// In an IPC stream, a header follows a marker and its own length.
+fn next_header(stream: &mut impl Iterator<Item = Bytes>) -> Bytes {
+    const PREFIX_BYTES: usize = 8;
+    let missing = |bytes: &[u8]| match bytes.split_first_chunk::<PREFIX_BYTES>() {
+        Some((&[.., a, b, c, d], header)) => (u32::from_le_bytes([a, b, c, d]) as usize).checked_sub(header.len()),
+        None => Some(PREFIX_BYTES),
+    };
+    let mut bytes = Vec::new();
+    while missing(&bytes).expect("a header ends where a buffer does") > 0 {
+        bytes.extend_from_slice(&stream.next().expect("the stream holds the whole header"));
+    }
+    Bytes::from(bytes).slice(PREFIX_BYTES..)
 }
 
 /// What a compressed message says that it will grow to. Each buffer begins with its own figure.

@@ -167,12 +167,13 @@ async fn send(
     mut sender: futures::channel::mpsc::Sender<FlightData>,
 ) -> Result<()> {
     let schema = wire_schema(&rows.schema());
-    let first = schema_message(&schema).with_descriptor(FlightDescriptor::new_cmd(target.to_json()));
+    let mut first = schema_message(&schema);
+    first.head.flight_descriptor = Some(FlightDescriptor::new_cmd(target.to_json()));
     let encoded = std::iter::once(Ok(vec![first])).chain(rows.map(|batch| batch_messages(&batch?, &schema)));
     let mut sender = AbortOnDrop(Some(&mut sender));
     for messages in encoded {
         for message in messages? {
-            if sender.0.as_mut().expect("it is taken only at the end").send(message).await.is_err() {
+            if sender.0.as_mut().expect("it is taken only at the end").send(message.joined()).await.is_err() {
                 return Ok(());
             }
         }

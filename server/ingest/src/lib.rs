@@ -21,7 +21,7 @@ mod typed;
 
 pub use error::{Error, Place, Result};
 pub use files::{SourceFile, anchor, find_files};
-pub use objects::{Bucket, is_url, without_secrets};
+pub use objects::{Bucket, is_bucket, is_url, without_secrets};
 pub use parallel::{catch_panic, in_order, map_in_parallel};
 pub use piece::{BadRow, Piece};
 pub use schema::Hints;

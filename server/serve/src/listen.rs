@@ -17,14 +17,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
-
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::server::TlsStream;
 use tonic::transport::server::TcpIncoming;
+use tower::util::MapResponseLayer;
 
-use crate::flight::Flight;
+use crate::flight::{Flight, swap_body};
 use crate::refresh::keep_fresh;
 use crate::server::Server;
 use crate::{Config, Error, Result};
@@ -83,6 +83,7 @@ async fn run(config: &Config, server: Arc<Server>) -> Result<()> {
         .max_frame_size(FRAME_BYTES)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .layer(MapResponseLayer::new(swap_body))
         .add_service(FlightServiceServer::new(Flight(server.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES));
     let mut servers = JoinSet::new();
     let router = crate::http::router(server.clone());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use refmap_client::flight::{Options, Remote};
 use refmap_engine::Progress;
-use refmap_ingest::{Bucket, is_url};
+use refmap_ingest::{Bucket, is_bucket};
 use refmap_schemas::FileEntry;
 use refmap_schemas::offer::{FileTarget, Offer, Wish};
 use refmap_schemas::wire::ErrorKind;
@@ -47,7 +47,7 @@ fn unavailable(error: std::io::Error) -> Error {
 
 impl Shelf {
     pub fn open(url: &str) -> Result<Self> {
-        if !is_url(url) || url.starts_with("http") {
+        if !is_bucket(url) {
             return Err(Error::invalid("a snapshot is pushed to object storage, such as s3://bucket/refmap"));
         }
         let (bucket, prefix) = Bucket::open(url).map_err(unavailable)?;
@@ -82,7 +82,7 @@ impl Shelf {
 
 impl Upstream {
     pub fn open(url: &str, options: Options) -> Result<Self> {
-        if is_url(url) && !url.starts_with("http") {
+        if is_bucket(url) {
             Shelf::open(url).map(Self::Bucket)
         } else {
             Remote::connect(url, options).map(Self::Server)

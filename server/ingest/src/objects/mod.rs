@@ -23,6 +23,11 @@ pub fn is_url(text: &str) -> bool {
     text.split_once("://").is_some_and(|(scheme, _)| connect::SCHEMES.contains(&scheme))
 }
 
+/// A URL in object storage, which unlike the web can be listed and written to.
+pub fn is_bucket(text: &str) -> bool {
+    is_url(text) && !is_web(text)
+}
+
 fn is_web(text: &str) -> bool {
     text.starts_with("http://") || text.starts_with("https://")
 }

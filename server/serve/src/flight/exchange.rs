@@ -5,16 +5,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::kernels::numeric::add;
 use arrow::datatypes::SchemaRef;
-use arrow_flight::FlightData;
 use futures::{StreamExt, TryStreamExt, stream};
-use refmap_client::flight::codec::{batch_messages, wire_schema};
+use parking_lot::Mutex;
+use refmap_client::flight::codec::{Outgoing, batch_messages, wire_schema};
 use refmap_engine::{Budget, EnrichOptions, Enricher, Output, ROW_NUMBER, check_match_rates};
 use refmap_ingest::BATCH_ROWS;
 use refmap_schemas::find_name;
 use refmap_schemas::report::{StageReport, add_stages};
 use refmap_schemas::wire::{END_OF_BATCH, ErrorKind, Target};
-
-use parking_lot::Mutex;
 use refmap_store::used_bytes;
 
 use super::tables::Selection;
@@ -98,9 +96,13 @@ async fn run_at_once(server: Arc<Server>, work: Arc<Work>, input: SchemaRef, inc
     Ok(messages(&schema, stream::iter([server.blocking(move |_| encode(&results, &output, true))]), 1))
 }
 
-fn encode(batches: &[RecordBatch], schema: &SchemaRef, ends_batch: bool) -> Result<Vec<FlightData>> {
+fn encode(batches: &[RecordBatch], schema: &SchemaRef, ends_batch: bool) -> Result<Vec<Outgoing>> {
     let mut messages = batches.iter().map(|batch| batch_messages(batch, schema)).collect::<Result<Vec<_>>>()?.concat();
-    messages.last_mut().filter(|_| ends_batch).into_iter().for_each(|last| last.app_metadata = END_OF_BATCH.into());
+    messages
+        .last_mut()
+        .filter(|_| ends_batch)
+        .into_iter()
+        .for_each(|last| last.head.app_metadata = END_OF_BATCH.into());
     Ok(messages)
 }
 

@@ -3,9 +3,8 @@
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use arrow_flight::FlightData;
 use futures::{StreamExt, stream};
-use refmap_client::flight::codec::MESSAGE_BYTES;
+use refmap_client::flight::codec::{MESSAGE_BYTES, Outgoing};
 use refmap_schemas::offer::{FileTarget, Offer, Wish};
 use refmap_schemas::wire::ErrorKind;
 
@@ -32,7 +31,7 @@ pub(super) async fn read(server: &Arc<Server>, target: FileTarget) -> Result<Mes
         server.blocking(move |_| {
             let mut bytes = vec![0; (end - start).min(MESSAGE_BYTES as u64) as usize];
             file.read_exact_at(&mut bytes, start).map_err(failed)?;
-            Ok(FlightData::new().with_data_body(bytes))
+            Ok(Outgoing { body: vec![bytes.into()], ..Outgoing::default() })
         })
     };
     Ok(stream::iter((start..end).step_by(MESSAGE_BYTES)).map(read).buffered(2).boxed())

@@ -4,6 +4,7 @@ mod actions;
 mod arrays;
 mod exchange;
 mod files;
+mod in_place;
 mod tables;
 mod upload;
 
@@ -18,15 +19,16 @@ use arrow_flight::{
 };
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
-use refmap_client::flight::codec::{decode, schema_message};
+use refmap_client::flight::codec::{Outgoing, decode, schema_message};
 use refmap_schemas::wire::Target;
 use tonic::{Request, Response, Status, Streaming};
 
+pub(crate) use self::in_place::swap_body;
 use crate::auth::{Access, presented_token};
 use crate::server::{Call, Server};
 use crate::{Error, Result, sql};
 
-pub(crate) type Messages = BoxStream<'static, Result<FlightData>>;
+pub(crate) type Messages = BoxStream<'static, Result<Outgoing>>;
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -103,7 +105,7 @@ fn all<T: Send>(items: Vec<T>) -> impl Stream<Item = Result<T>> + Send {
 /// The schema, and then what each task gives, in order. A few tasks run ahead, and none while the client is behind.
 fn messages<F>(schema: &SchemaRef, tasks: impl Stream<Item = F> + Send + 'static, ahead: usize) -> Messages
 where
-    F: Future<Output = Result<Vec<FlightData>>> + Send + 'static,
+    F: Future<Output = Result<Vec<Outgoing>>> + Send + 'static,
 {
     all(vec![schema_message(schema)]).chain(tasks.buffered(ahead).map_ok(all).try_flatten()).boxed()
 }
@@ -196,7 +198,7 @@ impl FlightService for Flight {
             (_, Ok(Target::File(file))) => files::read(&self.0, file).await,
             (_, Err(problem)) => Err(Error::invalid(problem)),
         };
-        answer(call, messages)
+        Ok(in_place::respond(answer(call, messages)?.into_inner()))
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Answer<Self::DoPutStream> {
@@ -224,7 +226,7 @@ impl FlightService for Flight {
             let (descriptor, incoming) = Incoming::open(request.into_inner()).await?;
             exchange::open(&self.0, target(&descriptor)?, incoming).await
         };
-        answer(call, exchange.await)
+        Ok(in_place::respond(answer(call, exchange.await)?.into_inner()))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Answer<Self::DoActionStream> {

@@ -19,6 +19,8 @@ use crate::{Error, Result};
 const ENDPOINT_BYTES: usize = 8 << 20;
 const MAX_ENDPOINTS: usize = 16;
 
+const PAGE_BYTES: usize = 4096;
+
 /// The part of a table that a target names.
 pub(super) struct Selection {
     pub table: Arc<Table>,
@@ -122,7 +124,13 @@ pub(super) async fn read(server: &Arc<Server>, target: TableTarget) -> Result<Me
                     table.gather_batches(columns, &UInt32Array::from_iter_values(rows.start as u32..rows.end as u32))?
                 }
             };
-            Ok(batches.iter().map(|batch| batch_messages(batch, schema)).collect::<Result<Vec<_>>>()?.concat())
+            let messages =
+                batches.iter().map(|batch| batch_messages(batch, schema)).collect::<Result<Vec<_>>>()?.concat();
+            // Pages that are not in memory are waited for here, and not on a thread that serves connections.
+            let pages =
+                messages.iter().flat_map(|message| &message.body).flat_map(|bytes| bytes.iter().step_by(PAGE_BYTES));
+            std::hint::black_box(pages.fold(0, |bits, byte| bits | byte));
+            Ok(messages)
         })
     };
     Ok(messages(&schema, stream::iter(parts).map(encode), 2))

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
-use arrow_flight::FlightData;
 use futures::{StreamExt, stream};
-use refmap_client::flight::codec::{batch_messages, schema_message, wire_schema};
+use refmap_client::flight::codec::{Outgoing, batch_messages, schema_message, wire_schema};
 use refmap_engine::{Output, Progress, Query, SqlOptions};
 use refmap_schemas::wire::{ErrorKind, Statement};
 use refmap_store::Snapshot;
@@ -54,7 +53,7 @@ pub(crate) struct Deadline {
     start: Instant,
     allowed: Duration,
     is_cancelled: Arc<AtomicBool>,
-    listener: Option<Sender<FlightData>>,
+    listener: Option<Sender<Outgoing>>,
 }
 
 impl Deadline {
@@ -94,7 +93,7 @@ pub(super) fn read(server: &Arc<Server>, id: Uuid) -> Result<Messages> {
     Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure).boxed())
 }
 
-fn produce(server: &Server, pending: &Pending, sender: &Sender<FlightData>) -> Result<()> {
+fn produce(server: &Server, pending: &Pending, sender: &Sender<Outgoing>) -> Result<()> {
     let deadline = Deadline {
         is_cancelled: pending.is_cancelled.clone(),
         listener: Some(sender.clone()),
