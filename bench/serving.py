@@ -3,7 +3,6 @@
 import argparse
 import json
 import multiprocessing
-import socket
 import subprocess
 import sys
 import tempfile
@@ -20,25 +19,21 @@ import pyarrow.flight as flight
 import pyarrow.parquet as pq
 import redis
 import refmap
-from sharing import RNG, accounts, median_ms
 
-HERE = Path(__file__).resolve().parent
+from .programs import DATA, redis_server, refmap_server
+from .sharing import RNG, accounts, median_ms
+
 BATCH_KEYS = 1000
 
 
 @contextmanager
 def serving(store: Path, *pipelines: Path) -> Iterator[flight.FlightClient]:
-    ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
     start = time.perf_counter()
-    command = [sys.executable, "-m", "refmap", "serve", "--store", store, "--no-auth", *ports, *pipelines]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as server:
-        try:
-            client = flight.connect(json.loads(server.stderr.readline())["flight"])
-            list(client.list_flights())
-            print(f"(listed its tables {1000 * (time.perf_counter() - start):.0f} ms after starting)")
-            yield client
-        finally:
-            server.kill()
+    with refmap_server(store, *pipelines) as urls:
+        client = flight.connect(urls["flight"])
+        list(client.list_flights())
+        print(f"(listed its tables {1000 * (time.perf_counter() - start):.0f} ms after starting)")
+        yield client
 
 
 def serve_with_pyarrow(path: Path, ports: "Queue[int]") -> None:
@@ -92,34 +87,23 @@ def time_lookups(client: flight.FlightClient, source: pa.Table, folder: Path) ->
     ours = time_batches("refmap", [lambda keys=keys: ask(keys) for keys in batches], BATCH_KEYS)
     writer.close()
 
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--dir", folder]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            next(line for line in process.stdout if "Ready to accept" in line)
-            peer = redis.Redis("127.0.0.1", port)
-            for rows in source.to_batches(100_000):
-                packed = np.rec.fromarrays([rows["branch"], rows["balance"]]).view("V16")
-                peer.mset(dict(zip(rows["id"].to_pylist(), packed.tolist(), strict=True)))
-            lists = [keys["id"].cast(pa.binary()).to_pylist() for keys in batches]
+    with redis_server(folder) as port:
+        peer = redis.Redis("127.0.0.1", port)
+        for rows in source.to_batches(100_000):
+            packed = np.rec.fromarrays([rows["branch"], rows["balance"]]).view("V16")
+            peer.mset(dict(zip(rows["id"].to_pylist(), packed.tolist(), strict=True)))
+        lists = [keys["id"].cast(pa.binary()).to_pylist() for keys in batches]
 
-            def pipelined(group: list[list[bytes]]) -> None:
-                pipeline = peer.pipeline(transaction=False)
-                for keys in group:
-                    pipeline.mget(keys)
-                assert pipeline.execute()[0][0] is not None
+        def pipelined(group: list[list[bytes]]) -> None:
+            pipeline = peer.pipeline(transaction=False)
+            for keys in group:
+                pipeline.mget(keys)
+            assert pipeline.execute()[0][0] is not None
 
-            single = time_batches("Redis MGET", [lambda keys=keys: peer.mget(keys) for keys in lists], BATCH_KEYS)
-            groups = [lambda at=at: pipelined(lists[at : at + 10]) for at in range(0, len(lists), 10)]
-            theirs = max(single, time_batches("Redis MGET, pipelined by ten", groups, 10 * BATCH_KEYS))
-        finally:
-            process.kill()
+        single = time_batches("Redis MGET", [lambda keys=keys: peer.mget(keys) for keys in lists], BATCH_KEYS)
+        groups = [lambda at=at: pipelined(lists[at : at + 10]) for at in range(0, len(lists), 10)]
+        theirs = max(single, time_batches("Redis MGET, pipelined by ten", groups, 10 * BATCH_KEYS))
     print(f"  {ours / theirs:.1f}x")
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def time_enrich40(data: Path) -> None:
@@ -143,7 +127,7 @@ def time_enrich40(data: Path) -> None:
         ours = len(events) / median_ms(exchange, 3) / 1000
 
     def peer_rate(peer: str) -> float:
-        command = [sys.executable, HERE / "enrich40/peers.py", peer, data, "--measure", "memory"]
+        command = [sys.executable, "-m", "bench.enrich40.peers", peer, data, "--measure", "memory"]
         return json.loads(subprocess.check_output(command))["memory_events_per_s"] / 1e6
 
     theirs, best = max((peer_rate(peer), peer) for peer in ["polars", "duckdb"])
@@ -152,7 +136,7 @@ def time_enrich40(data: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=HERE / "data", help="where `bench/run` keeps its inputs")
+    parser.add_argument("--data", type=Path, default=DATA, help="where `bench/run` keeps its inputs")
     folder = parser.parse_args().data
     enrich40 = folder / "scale1-skew1-seed1"
     if not (enrich40 / "store").exists():

@@ -3,10 +3,7 @@
 import argparse
 import multiprocessing
 import os
-import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from typing import Any
@@ -18,19 +15,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import refmap
 
+from .programs import DATA
+from .timing import Work, seconds
+
 WORKERS = 24
 MIB = 1 << 20
 RNG = np.random.default_rng(1)
 barrier: Barrier
 
 
-def median_ms(work: Callable[[], object], runs: int = 7) -> float:
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+def median_ms(work: Work, runs: int = 7) -> float:
+    return 1000 * seconds(work, runs)
 
 
 def accounts(rows: int) -> pa.Table:
@@ -141,7 +136,7 @@ def time_ray(payload: npt.NDArray[np.uint8]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data", help="a folder on a local disk")
+    parser.add_argument("--data", type=Path, default=DATA, help="a folder on a local disk")
     folder = parser.parse_args().data
     folder.mkdir(exist_ok=True)
     payload = RNG.integers(256, size=200 * MIB, dtype=np.uint8)

@@ -136,7 +136,8 @@ def bucket(project, s3):
 
 
 def enrich40_script(name, *arguments):
-    return subprocess.check_output([sys.executable, ROOT / "bench/enrich40" / name, *map(str, arguments)], text=True)
+    command = [sys.executable, "-m", f"bench.enrich40.{name}", *map(str, arguments)]
+    return subprocess.check_output(command, text=True, cwd=ROOT)
 
 
 @pytest.fixture(scope="session")
@@ -144,9 +145,9 @@ def enrich40(tmp_path_factory):
     """The benchmark at a small scale, with DuckDB's result in `out-duckdb`."""
     project = Project(tmp_path_factory.mktemp("enrich40"))
     shape = ["--scale", 0.01, "--files", 6, "--rows-per-file", 10_000, "--seed", 5]
-    enrich40_script("generate.py", project.folder, *shape)
-    enrich40_script("peers.py", "duckdb", project.folder, "--measure", "files", "--runs", 1)
-    project.write("p.sql", enrich40_script("workload.py"))
-    project.run("load", project.write("p.toml", enrich40_script("workload.py", "--toml")))
-    project.is_right = lambda out: enrich40_script("compare.py", out, project.folder / "out-duckdb") == "same rows\n"
+    enrich40_script("generate", project.folder, *shape)
+    enrich40_script("peers", "duckdb", project.folder, "--measure", "files", "--runs", 1)
+    project.write("p.sql", enrich40_script("workload"))
+    project.run("load", project.write("p.toml", enrich40_script("workload", "--toml")))
+    project.is_right = lambda out: enrich40_script("compare", out, project.folder / "out-duckdb") == "same rows\n"
     return project

@@ -6,18 +6,20 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import pyarrow.parquet as pq
-import refmap
-from compare import differences
-from peers import PEERS, SMALL_BATCH_ROWS, seconds
-from workload import to_sql, to_toml
 
-HERE = Path(__file__).resolve().parent
+from ..programs import DATA, refmap_command, run_refmap, time_in_rust
+from ..timing import peak_private_mb, seconds
+from .compare import differences
+from .from_python import time_python
+from .peers import PEERS
+from .workload import to_sql, to_toml
+
 Figures = dict[str, float]
 
 # The key, its label, and whether more is better.
@@ -45,24 +47,11 @@ PEERS_FIGURE = {
 }
 
 
-def peak_private_mb(command: list[str | Path]) -> float:
-    """Runs the command. Mapped tables are shared with every other reader, so they don't count."""
-    process = subprocess.Popen(command)
-    peak_kb = 0
-    while process.poll() is None:
-        status = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-        peak_kb = max([peak_kb, *(int(line.split()[1]) for line in status if line.startswith("RssAnon"))])
-        time.sleep(0.01)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return peak_kb / 1024
-
-
 def folder_mb(folder: Path) -> float:
     return sum(file.stat().st_size for file in folder.rglob("*.parquet")) / 2**20
 
 
-def time_refmap(binaries: Path, data: Path, runs: int, measure: str) -> Figures:
+def time_refmap(data: Path, runs: int, measure: str) -> Figures:
     """Whole commands are timed: starting, checking the tables, planning, and syncing the output."""
     store, toml, sql, one = data / "store", data / "enrich40.toml", data / "enrich40.sql", data / "one.parquet"
     toml.write_text(to_toml())
@@ -70,10 +59,7 @@ def time_refmap(binaries: Path, data: Path, runs: int, measure: str) -> Figures:
     parts = sorted((data / "events").glob("*.parquet"))
     pq.write_table(pq.read_table(parts[0]).slice(0, 1), one)
     events = sum(pq.read_metadata(part).num_rows for part in parts)
-    binary: list[str | Path] = [binaries / "refmap", "--quiet", "--store", store]
-
-    def run(*arguments: str | Path) -> None:
-        subprocess.run([*binary, *arguments], check=True, capture_output=True)
+    run = partial(run_refmap, store)
 
     def job_seconds(pipeline: Path, out: Path) -> float:
         shutil.rmtree(out, ignore_errors=True)
@@ -83,7 +69,7 @@ def time_refmap(binaries: Path, data: Path, runs: int, measure: str) -> Figures:
     figures = {"load_s": seconds(lambda: run("load", toml), 1)}
     if sys.platform == "linux":
         job: list[str | Path] = ["enrich", toml, data / "events", "--out", data / "out-refmap", "--overwrite"]
-        figures["peak_mb"] = peak_private_mb([*binary, *job])
+        figures["peak_mb"] = peak_private_mb(refmap_command(store, *job))
     # The two forms take turns, so that a slow spell of the machine falls on both.
     times = [(job_seconds(toml, data / "out-refmap"), job_seconds(sql, data / "out-refmap-sql")) for _ in range(runs)]
     figures["files_events_per_s"] = events / statistics.median(pair[0] for pair in times)
@@ -92,24 +78,14 @@ def time_refmap(binaries: Path, data: Path, runs: int, measure: str) -> Figures:
     figures["ready_ms"] = 1000 * seconds(lambda: run("enrich", toml, one), 11)
     figures["sql_ready_ms"] = 1000 * seconds(lambda: run("enrich", sql, one), 11)
     if "memory" in measure:
-        command = [binaries / "refmap-bench", store, toml, data / "events", str(runs)]
-        figures |= json.loads(subprocess.check_output(command))
+        figures |= time_in_rust(store, toml, data / "events", runs)
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             figures |= fresh.submit(time_python, store, toml, data / "events", runs).result()
     return figures
 
 
-def time_python(store: Path, toml: Path, folder: Path, runs: int) -> Figures:
-    pipeline, events = refmap.open(store).pipeline(toml), pq.read_table(folder)
-    pipeline(events)
-    whole = seconds(lambda: pipeline(events), runs)
-    batches = (events.slice(start, SMALL_BATCH_ROWS) for start in range(0, len(events), SMALL_BATCH_ROWS))
-    small = seconds(lambda: pipeline(next(batches)), 7 * runs)
-    return {"python_events_per_s": len(events) / whole, "python_small_batch_ms": 1000 * small}
-
-
 def time_peer(peer: str, data: Path, runs: int, measure: str) -> Figures:
-    command = [sys.executable, HERE / "peers.py", peer, data, "--runs", str(runs), "--measure", measure]
+    command = [sys.executable, "-m", "bench.enrich40.peers", peer, data, "--runs", str(runs), "--measure", measure]
     figures: Figures = json.loads(subprocess.check_output(command))
     return figures | {"output_mb": folder_mb(data / f"out-{peer}")}
 
@@ -129,8 +105,7 @@ def print_table(ours: Figures, peers: dict[str, Figures]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binaries", type=Path, required=True, help="the folder with refmap and refmap-bench")
-    parser.add_argument("--data", type=Path, default=HERE.parent / "data", help="where inputs are kept between runs")
+    parser.add_argument("--data", type=Path, default=DATA, help="where inputs are kept between runs")
     parser.add_argument("--scale", default="1", help="1 is 1 GB of reference data")
     parser.add_argument("--skew", default="1", help="1 is uniform; 6 makes a few keys hot")
     parser.add_argument("--seed", default="1")
@@ -142,9 +117,9 @@ def main() -> None:
     data = args.data.resolve() / f"scale{args.scale}-skew{args.skew}-seed{args.seed}"
     if not (data / "complete").exists():
         shape = ["--scale", args.scale, "--skew", args.skew, "--seed", args.seed]
-        subprocess.run([sys.executable, HERE / "generate.py", data, *shape], check=True)
+        subprocess.run([sys.executable, "-m", "bench.enrich40.generate", data, *shape], check=True)
         (data / "complete").touch()
-    ours = time_refmap(args.binaries, data, args.runs, args.measure)
+    ours = time_refmap(data, args.runs, args.measure)
     peers = {peer: time_peer(peer, data, args.runs, args.measure) for peer in args.peers}
     print_table(ours, peers)
 

@@ -1,9 +1,7 @@
 """Time a pull on loopback, and enrich40 on Dask beside the local job and beside Dask's own merges."""
 
 import argparse
-import json
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,23 +12,20 @@ import polars as pl
 import pyarrow.parquet as pq
 import refmap
 import refmap.dask
-from compare import differences
 from distributed import Client, LocalCluster
-from peers import seconds, taken
-from workload import KEYS, OUTPUT, STAGES, Derive
+
+from ..programs import refmap_server
+from ..timing import seconds
+from .compare import differences
+from .peers import taken
+from .workload import KEYS, OUTPUT, STAGES, Derive
 
 
 def time_pull(store: Path, replica: Path) -> None:
-    ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-    command = [sys.executable, "-m", "refmap", "serve", "--store", store, "--no-auth", *ports]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as server:
-        try:
-            url = json.loads(server.stderr.readline())["flight"]
-            took = seconds(
-                lambda: refmap.open(replica).pull(url), 5, lambda: shutil.rmtree(replica, ignore_errors=True)
-            )
-        finally:
-            server.kill()
+    with refmap_server(store) as urls:
+        took = seconds(
+            lambda: refmap.open(replica).pull(urls["flight"]), 5, lambda: shutil.rmtree(replica, ignore_errors=True)
+        )
     size = sum(file.stat().st_size for file in replica.glob("versions/*/*"))
     shutil.rmtree(replica)
     print(f"Pull of {size / 1e9:.1f} GB, checked and synced: {size / took / 1e9:.2f} GB/s", flush=True)

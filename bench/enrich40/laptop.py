@@ -3,14 +3,15 @@
 import argparse
 import mmap
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-from main import peak_private_mb
+
+from ..programs import refmap_command
+from ..timing import peak_private_mb
 
 
 @contextmanager
@@ -32,7 +33,7 @@ def main() -> None:
 
     def measure(label: str, *arguments: str | Path) -> None:
         start = time.perf_counter()
-        peak = peak_private_mb([sys.executable, "-m", "refmap", "--quiet", "--store", store, *arguments])
+        peak = peak_private_mb(refmap_command(store, *arguments))
         print(f"{label}: {time.perf_counter() - start:.1f} s, {peak:.0f} MiB private", flush=True)
         shutil.rmtree(out, ignore_errors=True)
 

@@ -2,15 +2,17 @@
 
 import argparse
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
-from compare import differences
-from peers import DuckDB, Polars, seconds
-from workload import to_sql
+
+from ..programs import run_refmap
+from ..timing import seconds
+from .compare import differences
+from .peers import DuckDB, Polars
+from .workload import to_sql
 
 FILES = 3
 
@@ -24,7 +26,7 @@ def compare(data: Path, format: str, duckdb: DuckDB, polars: Polars) -> list[str
 
     def with_refmap(out: Path) -> None:
         job = ["enrich", data / "enrich40.toml", events, "--out", out, "--format", format]
-        subprocess.run([sys.executable, "-m", "refmap", "--quiet", "--store", data / "store", *job], check=True)
+        run_refmap(data / "store", *job)
 
     # The peers are told the types, which refmap has to find.
     def with_duckdb(out: Path) -> None:
