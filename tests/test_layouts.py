@@ -27,14 +27,14 @@ def test_a_few_rows_of_views_leave_without_the_rest_of_their_buffers(project, se
     server = serve(project.write("p.toml", "stage = [{ filter = 'k < 3' }]"))
     for result in [
         project.table("sql", "SELECT * FROM t WHERE k < 3"),
+        project.table("sql", "SELECT k, arrow_cast(text, 'Utf8View') AS text, nested FROM t ORDER BY text LIMIT 3"),
         server.exchange(path("lookup", "t", "k", "text", "nested"), {"k": [0, 1, 2]}),
         server.exchange(path("pipeline", "p"), table),
     ]:
         assert result.to_pylist() == table[:3].to_pylist()
         assert result.get_total_buffer_size() < 4096
-    feather.write_feather(table.drop_columns("nested"), project.folder / "e.arrow", compression="uncompressed")
-    project.run("enrich", "p.toml", "e.arrow", "--out", "out", "--format", "arrow")
-    assert (project.folder / "out/e.arrow").stat().st_size < 4096
+    project.run("enrich", "p.toml", "t.arrow", "--out", "out", "--format", "arrow")
+    assert (project.folder / "out/t.arrow").stat().st_size < 4096
 
 
 def test_a_compressed_source_of_many_batches_is_read_in_place_once_loaded(project, store):
@@ -61,3 +61,10 @@ def test_a_mapped_table_is_not_charged_to_a_querys_memory_and_a_hash_table_is(pr
         assert remote.sql(query)["w"].to_pylist() == list(range(9, -1, -1)), query
     with pytest.raises(refmap.LimitError, match="more memory"):
         remote.sql("SELECT max(a.w + b.w) FROM t a JOIN t b ON a.v = b.v")
+
+
+def test_a_hash_join_cuts_its_batches_to_a_long_value_that_many_events_match(project):
+    project.load("big", {"k": [1], "j": [1], "v": ["x" * 300_000]}, "--key", "k")
+    query = "SELECT max(octet_length(v) + events.k), count(*) FROM events LEFT JOIN big ON events.k = big.j"
+    events = project.write("e.parquet", {"k": [1] * 8192})
+    assert project.rows("enrich", project.write("p.sql", query), events) == [(300_001, 8192)]

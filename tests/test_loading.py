@@ -170,3 +170,12 @@ def test_a_table_does_not_depend_on_its_arrow_source_once_loaded(project, store)
     table = store.load("t", source, key="k")
     os.truncate(source, 0)
     assert (table.to_arrow(), project.rows("get", "t", 9999)) == (rows, [(9999,)])
+
+
+@pytest.mark.parametrize("file", ["data.arrow", "0.index"])
+def test_a_table_that_has_lost_a_file_says_so_and_the_next_load_rebuilds_it(project, file):
+    project.load("a", "k,v\n1,one\n", "--key", "k")
+    (project.store / "versions" / project.versions()["a"] / file).unlink()
+    assert f"{file} is damaged: it is missing" in project.fails("get", "a", 1, status=None)
+    project.run("load", "a", "a.csv", "--key", "k")
+    assert project.rows("get", "a", 1) == [(1, "one")]

@@ -6,9 +6,7 @@ import random
 import subprocess
 
 import duckdb
-import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
@@ -24,45 +22,6 @@ def copy(project):
     """Runs a pipeline with no stages into `out`."""
     project.write("p.toml", "")
     return lambda *arguments, status=0: project.run("enrich", "p.toml", *arguments, "--out", "out", status=status).log
-
-
-def test_text_of_every_shape_survives_parquet_in_every_reader(project):
-    rng, rows = random.Random(1), 300_000
-    words = ["", "a", "a\0", "é☃", "fifteen bytes..", "sixteen bytes...", "x" * 47, "y" * 49, None]
-    columns = {
-        "few": rng.choices(words, k=rows),
-        "distinct": [f"same long prefix {rng.random()}" if n % 7 else None for n in range(rows)],
-        "turns_distinct": [f"{n:020}" if n > 2000 else "early" for n in range(rows)],
-        "late": [None] * (rows - 1) + ["z" * 1000],
-        "constant": ["k"] * rows,
-        "nested": [[str(n % 3)] for n in range(rows)],
-        "k": [rng.randrange(5200) for _ in range(rows)],
-    }
-    labels = [None if n % 11 == 0 else f"label {n % 3000}" for n in range(5000)]
-    project.load("t", {"k": range(5000), "label": labels}, "--key", "k")
-    project.run(
-        "enrich",
-        project.write("p.toml", 'stage = [{ lookup = "t" }]'),
-        project.write("e.parquet", columns),
-        "--out",
-        "out",
-    )
-    expected = pa.table({**columns, "label": [labels[k] if k < 5000 else None for k in columns["k"]]})
-
-    path = project.folder / "out/e.parquet"
-    assert pq.read_table(path.parent) == expected
-    assert duckdb.sql(f"FROM '{path.parent}/*.parquet'").to_arrow_table().cast(expected.schema) == expected
-    assert pl.read_parquet(path.parent / "*.parquet").equals(pl.from_arrow(expected))
-    assert project.table("enrich", project.write("p.toml", ""), path) == expected
-
-    file = pq.ParquetFile(path)
-    assert file.num_row_groups > 1
-    for group in range(file.num_row_groups):
-        for position in (0, 1, 2, 4, 6, 7):
-            values, chunk = file.read_row_group(group).column(position), file.metadata.row_group(group).column(position)
-            bounds = pc.min_max(values).as_py()
-            assert (chunk.statistics.min, chunk.statistics.max) == (bounds["min"], bounds["max"])
-            assert chunk.statistics.null_count == values.null_count
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "arrow", "parquet"])

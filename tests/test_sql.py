@@ -278,3 +278,10 @@ def test_two_hundred_subqueries_that_each_use_the_last_thrice_are_not_inlined(pr
     )
     query = project.write("p.sql", f"WITH s0 AS (SELECT x FROM events){steps} SELECT x FROM s200")
     assert project.rows("enrich", query, project.write("e.csv", "x\n3\n")) == [(5,)]
+
+
+@pytest.mark.parametrize(("wrong", "right"), [("geo.lat", '"geo.lat"'), ("UnitPrice", '"Unit Price"')])
+def test_a_name_that_needs_quotes_is_suggested_with_them(project, wrong, right):
+    project.load("g", "SKU,geo.lat,Unit Price\nA,1,1\n", "--key", "SKU")
+    assert right in project.fails("sql", f"SELECT {wrong} FROM g", status=None)
+    assert project.rows("sql", f"SELECT {right} FROM g") == [(1,)]

@@ -60,7 +60,7 @@ def one_key(bench: Bench) -> Iterator[Cell]:
         "SQL, from Python",
         {
             "refmap": lambda key: store.sql(f"{QUERY}$key", {"key": key}),
-            "DuckDB": lambda key: duck.execute(f"{QUERY}?", [key]).to_arrow_table(),
+            "DuckDB": lambda key: duck.execute(f"{QUERY}?", [key]).fetchone(),
         },
     )
     with redis_server(folder) as port, webdis_server(folder, port) as web_port, refmap_server(store.path) as urls:

@@ -44,17 +44,6 @@ pub(crate) fn family(data_type: &DataType) -> Family {
     }
 }
 
-/// The type without its encoding, which can differ from file to file and from batch to batch.
-pub fn plain_type(data_type: &DataType) -> DataType {
-    match data_type {
-        Dictionary(_, values) => plain_type(values),
-        RunEndEncoded(_, values) => plain_type(values.data_type()),
-        LargeUtf8 | Utf8View => Utf8,
-        LargeBinary | BinaryView => Binary,
-        other => other.clone(),
-    }
-}
-
 /// A type's name as users write it in `types`, where they can.
 pub fn describe_type(data_type: &DataType) -> String {
     match data_type {

@@ -1,6 +1,7 @@
 //! Row ids to values. The mapped columns are unvalidated, so each offset is checked as it is used.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{
@@ -12,7 +13,8 @@ use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 
-use crate::mapping::{Mapping, prefetch, with_prefetch};
+use crate::kernel::{greatest, map_each, map_prefetched, pack_bits, prefetch, vectorized, with_prefetch};
+use crate::mapping::Mapping;
 use crate::{Error, Result};
 
 /// The most text that one gather returns, unless it is a single value. It bounds the memory of a batch.
@@ -112,7 +114,7 @@ impl Columns {
 /// The same row ids, with a valid one under each null too, so that the loops below need not look at nulls.
 fn within_bounds(rows: &UInt32Array, table_rows: usize) -> Result<UInt32Array> {
     let limit = table_rows as u32;
-    if !rows.values().iter().fold(false, |outside, &id| outside | (id >= limit)) {
+    if greatest(rows.values()) < limit {
         return Ok(rows.clone());
     }
     if let Some(id) = rows.iter().flatten().find(|&id| id >= limit) {
@@ -123,42 +125,15 @@ fn within_bounds(rows: &UInt32Array, table_rows: usize) -> Result<UInt32Array> {
     Ok(rows.unary(|id| if id < limit { id } else { 0 }))
 }
 
-/// Maps each id through `read`, while `hint` prefetches what a later id will need.
-#[inline(always)]
-pub(crate) fn map_prefetched<T>(
-    ids: &[u32],
-    bytes: usize,
-    hint: impl Fn(usize),
-    mut read: impl FnMut(usize) -> T,
-) -> Vec<T> {
-    let mut result = Vec::with_capacity(ids.len());
-    with_prefetch(
-        ids,
-        bytes,
-        |&id| hint(id as usize),
-        |burst| result.extend(ids[burst].iter().map(|&id| read(id as usize))),
-    );
-    result
-}
-
 fn gather_values<T: ArrowNativeType>(values: &[T], ids: &[u32]) -> Buffer {
-    map_prefetched(ids, size_of_val(values), |id| prefetch(values, id), |id| values[id]).into()
+    map_prefetched(ids, values, move |id| values[id]).into()
 }
 
 fn gather_bits(bits: &BooleanBuffer, ids: &[u32]) -> BooleanBuffer {
     let (bytes, offset) = (bits.values(), bits.offset());
-    let read = |id: usize| bytes[(id + offset) / 8] >> ((id + offset) % 8) & 1 == 1;
-    pack_bits(&map_prefetched(ids, bytes.len(), |id| prefetch(bytes, id / 8), read))
-}
-
-/// One bit for each flag.
-pub(crate) fn pack_bits(flags: &[bool]) -> BooleanBuffer {
-    // The multiplication moves the low bit of each byte into the top byte.
-    let pack = |bytes: [u8; 8]| (u64::from_le_bytes(bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
-    let (whole, rest) = bytemuck::cast_slice::<bool, u8>(flags).as_chunks();
-    let last = std::array::from_fn(|position| rest.get(position).copied().unwrap_or(0));
-    let bytes: Vec<u8> = whole.iter().chain([&last]).map(|&bytes| pack(bytes)).collect();
-    BooleanBuffer::new(bytes.into(), 0, flags.len())
+    let found =
+        map_prefetched(&map_each(ids.iter(), |&id| ((id as usize + offset) / 8) as u32), bytes, move |at| bytes[at]);
+    pack_bits(&map_each(found.iter().zip(ids), move |(byte, &id)| byte >> ((id as usize + offset) % 8) & 1 == 1))
 }
 
 enum BytesProblem {
@@ -179,30 +154,19 @@ impl BytesRequest<'_> {
         source: &arrow::array::GenericByteArray<T>,
     ) -> Result<ArrayRef, BytesProblem> {
         let (offsets, data) = (source.value_offsets(), source.value_data());
-        let read = |id: usize| (offsets[id], offsets[id + 1]);
-        let mut spans = map_prefetched(self.ids, size_of_val(offsets), |id| prefetch(offsets, id), read);
+        let read = move |id: usize| (offsets[id], offsets[id + 1]);
+        let mut spans = map_prefetched(self.ids, offsets, read);
         if let Some(nulls) = &self.nulls {
             (!nulls.inner()).set_indices().for_each(|row| spans[row] = Default::default());
         }
 
-        let (mut total, mut is_invalid) = (0usize, false);
-        let mut ends = Vec::with_capacity(spans.len() + 1);
-        ends.push(0);
-        ends.extend(spans.iter().map(|&(start, end)| {
-            let (start, end) = (start.as_usize(), end.as_usize());
-            is_invalid |= (start > end) | (end > data.len());
-            total = total.wrapping_add(end.wrapping_sub(start));
-            total as i32
-        }));
-        if is_invalid {
-            return Err(BytesProblem::Invalid);
-        }
+        let total = total_length(&spans, data.len()).ok_or(BytesProblem::Invalid)?;
         if total > self.max_bytes {
             return Err(BytesProblem::TooLarge(total));
         }
 
         // SAFETY: the spans were just checked to lie within `data`, and `total` is the sum of their lengths.
-        let (values, splits_a_character) = unsafe {
+        let (ends, values, splits_a_character) = unsafe {
             match total / spans.len() {
                 ..=10 => copy_spans::<16, _>(data, &spans, total),
                 11..=20 => copy_spans::<32, _>(data, &spans, total),
@@ -225,7 +189,20 @@ impl BytesRequest<'_> {
     }
 }
 
-/// Concatenates spans of `data`, and says whether any begins inside a UTF-8 character.
+vectorized! {
+    /// The sum of their lengths, if all lie within this many bytes.
+    fn total_length<O: ArrowNativeType>(spans: &[(O, O)], bytes: usize) -> Option<usize> {
+        let (mut total, mut is_invalid) = (0usize, false);
+        for (start, end) in spans {
+            let (start, end) = (start.as_usize(), end.as_usize());
+            is_invalid |= (start > end) | (end > bytes);
+            total = total.wrapping_add(end.wrapping_sub(start));
+        }
+        (!is_invalid).then_some(total)
+    }
+}
+
+/// Concatenates spans of `data`. Also gives the offsets, and says whether any begins inside a UTF-8 character.
 ///
 /// A value of up to `BLOCK` bytes is copied as a whole block, which needs no call and no branch on its length.
 ///
@@ -235,34 +212,46 @@ unsafe fn copy_spans<const BLOCK: usize, O: ArrowNativeType>(
     data: &[u8],
     spans: &[(O, O)],
     total: usize,
-) -> (Vec<u8>, bool) {
+) -> (Vec<i32>, Vec<u8>, bool) {
     let mut values: Vec<u8> = Vec::with_capacity(total + BLOCK);
-    let (mut position, mut splits_a_character) = (0, false);
-    let mut copy = |&(start, end): &(O, O)| {
-        let (start, length) = (start.as_usize(), end.as_usize() - start.as_usize());
-        // SAFETY: `start + length` is within `data`, and `position + length <= total`. A block is read only where
-        // `data` has room for it, and written at most into the capacity reserved past `total`.
-        unsafe {
-            let (from, to) = (data.as_ptr().add(start), values.as_mut_ptr().add(position));
-            if length <= BLOCK && start + BLOCK <= data.len() {
-                splits_a_character |= (from.read() as i8) < -64;
-                // In lanes, or the compiler would merge both arms into one call.
-                for lane in 0..BLOCK / size_of::<u128>() {
-                    to.cast::<u128>().add(lane).write_unaligned(from.cast::<u128>().add(lane).read_unaligned());
-                }
-            } else if length > 0 {
-                splits_a_character |= (from.read() as i8) < -64;
-                from.copy_to_nonoverlapping(to, length);
-            }
-        }
-        position += length;
-    };
+    let mut ends: Vec<i32> = Vec::with_capacity(spans.len() + 1);
+    ends.push(0);
+    let mut state = (0, false);
     let hint = |&(start, _): &(O, O)| {
         prefetch(data, start.as_usize());
         prefetch(data, start.as_usize() + BLOCK - 1);
     };
-    with_prefetch(spans, data.len(), hint, |burst| spans[burst].iter().for_each(&mut copy));
-    // SAFETY: the copies wrote every byte up to `total`.
-    unsafe { values.set_len(total) };
-    (values, splits_a_character)
+    with_prefetch(spans, data, hint, |burst: Range<usize>| {
+        // Copies, which the compiler can keep in registers.
+        let ((mut position, mut splits_a_character), data, values, ends) =
+            (state, data, values.as_mut_ptr(), ends.as_mut_ptr());
+        for (&(start, end), row) in spans[burst.clone()].iter().zip(burst) {
+            let (start, length) = (start.as_usize(), end.as_usize() - start.as_usize());
+            // SAFETY: `start + length` is within `data`, and `position + length <= total`. A block is read only where
+            // `data` has room for it, and written at most into the capacity reserved past `total`. `ends` has
+            // room for each row.
+            unsafe {
+                let (from, to) = (data.as_ptr().add(start), values.add(position));
+                if length <= BLOCK && start + BLOCK <= data.len() {
+                    splits_a_character |= (from.read() as i8) < -64;
+                    // In lanes, or the compiler would merge both arms into one call.
+                    for lane in 0..BLOCK / size_of::<u128>() {
+                        to.cast::<u128>().add(lane).write_unaligned(from.cast::<u128>().add(lane).read_unaligned());
+                    }
+                } else if length > 0 {
+                    splits_a_character |= (from.read() as i8) < -64;
+                    from.copy_to_nonoverlapping(to, length);
+                }
+                position += length;
+                ends.add(row + 1).write(position as i32);
+            }
+        }
+        state = (position, splits_a_character);
+    });
+    // SAFETY: the copies wrote every byte up to `total`, and the end of every row.
+    unsafe {
+        values.set_len(total);
+        ends.set_len(spans.len() + 1);
+    }
+    (ends, values, state.1)
 }

@@ -23,7 +23,12 @@ pub(crate) struct Mapping {
 impl Mapping {
     /// Maps a finished file of the store, which must still have the length that it was written with.
     pub fn open(path: &Path, bytes: u64) -> Result<Self> {
-        Self::of_file(&fs_err::File::open(path)?, bytes)
+        match fs_err::File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(Error::Damaged { path: path.into(), problem: "it is missing".into() })
+            }
+            opened => Self::of_file(&opened?, bytes),
+        }
     }
 
     pub fn of_file(file: &fs_err::File, bytes: u64) -> Result<Self> {
@@ -118,47 +123,6 @@ impl WritableBytes {
     pub fn is_empty(&self) -> bool {
         self.range.is_empty()
     }
-}
-
-/// Memory smaller than this stays in cache by itself, so prefetching it only costs instructions.
-const CACHED_BYTES: usize = 256 << 10;
-
-/// Far enough ahead to hide a read from memory, and near enough to still be in cache when it is used.
-const PREFETCH_DISTANCE: usize = 128;
-const BURST: usize = 16;
-
-/// Calls `work` on successive ranges of `items`, while `hint` prefetches for later ones.
-/// `bytes` is the size of the memory that they point into.
-///
-/// A prefetch that misses the TLB holds up the instructions behind it. In a burst of their own, many such
-/// misses overlap; spread through the work, only a few would.
-#[inline(always)]
-pub(crate) fn with_prefetch<T>(items: &[T], bytes: usize, hint: impl Fn(&T), mut work: impl FnMut(Range<usize>)) {
-    let (step, hinted) = if bytes > CACHED_BYTES { (BURST, items) } else { (items.len().max(1), &items[..0]) };
-    let (first, later) = hinted.split_at(PREFETCH_DISTANCE.min(hinted.len()));
-    first.iter().for_each(&hint);
-    let mut bursts = later.chunks(BURST);
-    for start in (0..items.len()).step_by(step) {
-        bursts.next().unwrap_or_default().iter().for_each(&hint);
-        work(start..items.len().min(start + step));
-    }
-}
-
-/// Starts to bring `values[position]` into cache. The position may be out of bounds.
-#[inline(always)]
-pub(crate) fn prefetch<T>(values: &[T], position: usize) {
-    let address = values.as_ptr().wrapping_add(position);
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is a hint that never faults, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch is a hint that never faults, whatever the address.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
-    }
-    let _ = address;
 }
 
 /// Zeros that live in a file with no name.

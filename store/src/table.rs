@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use refmap_schemas::{DATA_FILE, IndexSpec, TableEntry, TableName, find_name};
 
 use crate::gather::Columns;
-use crate::index::{Found, Index, Search};
+use crate::index::{Found, Index, Pairs, Search};
 use crate::ipc::Layout;
 use crate::lease::Pin;
 use crate::mapping::Mapping;
@@ -214,6 +214,12 @@ impl Table {
     pub fn matches<'a>(&'a self, rows: &'a UInt32Array) -> Result<Vec<&'a [u32]>> {
         let alone = |row: usize| &rows.values()[row..row + usize::from(rows.is_valid(row))];
         self.index()?.members().map_or_else(|| Ok((0..rows.len()).map(alone).collect()), |members| members.of(rows))
+    }
+
+    /// Each probe beside each of its matches, up to `max_pairs` at a time. The table must be one that [`Self::has_many`].
+    pub fn pairs(&self, rows: &UInt32Array, max_pairs: usize) -> Result<impl Iterator<Item = Pairs>> {
+        let unique = || Error::Setting(format!("`{}` has one row for each key", self.address()));
+        self.index()?.members().ok_or_else(unique)?.pairs(rows, max_pairs)
     }
 
     /// A column's values at these rows, with null for a null row id.

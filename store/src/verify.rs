@@ -10,6 +10,12 @@ use crate::write::BLOCK_BYTES;
 use crate::{Error, Result, Store};
 
 impl Store {
+    /// Whether each file of a version is there, at its length. It reads none.
+    pub fn has_files(&self, entry: &TableEntry) -> bool {
+        let directory = self.version_path(entry.version);
+        entry.files().all(|(name, file)| directory.join(name).metadata().is_ok_and(|found| found.len() == file.bytes))
+    }
+
     pub fn verify(&self, name: &TableName, entry: &TableEntry) -> Result<()> {
         let snapshot = self.snapshot_with(name, entry)?;
         let directory = self.version_path(entry.version);

@@ -4,9 +4,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch, RecordBatchOptions, UInt64Array};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
 use arrow_flight::decode::FlightDataDecoder;
 use arrow_flight::error::FlightError;
@@ -14,7 +13,7 @@ use arrow_flight::{FlightData, SchemaAsIpc};
 use futures::{Stream, TryStreamExt};
 use prost::bytes::Bytes;
 use refmap_schemas::wire::{ABORT, ErrorKind};
-use refmap_store::{plain_type, used_bytes};
+use refmap_store::{cast_batch, used_bytes};
 use tonic::Status;
 
 use super::{Error, Result};
@@ -29,25 +28,6 @@ pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 pub const STREAM_WINDOW_BYTES: u32 = 16 << 20;
 pub const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 pub const FRAME_BYTES: u32 = 1 << 20;
-
-/// The schema as it is sent: every column nullable, and no dictionaries or views, which some drivers reject.
-pub fn wire_schema(schema: &Schema) -> SchemaRef {
-    let fields = schema.fields().iter().map(|field| plain_field(field).as_ref().clone().with_nullable(true));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-fn plain_field(field: &FieldRef) -> FieldRef {
-    use DataType::*;
-    let retyped = |data_type: &DataType| Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
-    retyped(&match &plain_type(field.data_type()) {
-        List(item) | ListView(item) => List(plain_field(item)),
-        LargeList(item) | LargeListView(item) => LargeList(plain_field(item)),
-        FixedSizeList(item, size) => FixedSizeList(plain_field(item), *size),
-        Map(entries, is_sorted) => Map(plain_field(entries), *is_sorted),
-        Struct(fields) => Struct(fields.iter().map(plain_field).collect()),
-        other => other.clone(),
-    })
-}
 
 /// A message whose body is still the buffers of its arrays.
 #[derive(Clone, Default)]
@@ -70,15 +50,7 @@ pub fn schema_message(schema: &Schema) -> Outgoing {
 
 /// The batch as at least one message of `schema`. A single row is never cut.
 pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Outgoing>> {
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let columns = batch
-        .columns()
-        .iter()
-        .zip(schema.fields())
-        .map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    let mut pending =
-        vec![RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)?];
+    let mut pending = vec![cast_batch(batch, schema)?];
     let mut messages = Vec::new();
     while let Some(part) = pending.pop() {
         let (rows, bytes) = (part.num_rows(), used_bytes(&part));

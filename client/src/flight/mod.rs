@@ -33,10 +33,11 @@ use refmap_schemas::wire::{ABORT, Statement, TableInfo};
 pub use refmap_schemas::wire::{ArrayTarget, ErrorKind, PipelineTarget, TableTarget, Target};
 use tonic::Streaming;
 
-use self::codec::{batch_messages, decode, schema_message, wire_schema};
+use self::codec::{batch_messages, decode, schema_message};
 use self::connection::Connection;
 pub use self::connection::{Options, is_loopback};
 pub use self::error::{Error, Result};
+use refmap_store::plain_schema;
 
 /// A connection, which is opened on first use and again if it breaks. Results have at least one batch.
 #[derive(Clone)]
@@ -166,7 +167,7 @@ async fn send(
     rows: impl RecordBatchReader,
     mut sender: futures::channel::mpsc::Sender<FlightData>,
 ) -> Result<()> {
-    let schema = wire_schema(&rows.schema());
+    let schema = plain_schema(&rows.schema());
     let mut first = schema_message(&schema);
     first.head.flight_descriptor = Some(FlightDescriptor::new_cmd(target.to_json()));
     let encoded = std::iter::once(Ok(vec![first])).chain(rows.map(|batch| batch_messages(&batch?, &schema)));

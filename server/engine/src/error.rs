@@ -1,11 +1,9 @@
 use std::io;
-
 use std::sync::Arc;
 
 use arrow::error::ArrowError;
-use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::common::{Column, DataFusionError, SchemaError};
 use parquet::errors::ParquetError;
-
 use refmap_schemas::wire::ErrorKind;
 use refmap_schemas::{NameError, SpecError, TableName};
 
@@ -124,19 +122,29 @@ impl From<DataFusionError> for Error {
             DataFusionError::SchemaError(schema, _)
                 if let SchemaError::FieldNotFound { field, valid_fields } = &**schema =>
             {
-                let in_relation = || valid_fields.iter().filter(|valid| valid.relation == field.relation);
-                Self::Name(match &field.relation {
-                    Some(_) if in_relation().next().is_none() => {
-                        let known: Vec<String> = valid_fields.iter().map(|valid| valid.flat_name()).collect();
-                        NameError::unknown("column", &field.flat_name(), known.iter().map(String::as_str))
-                    }
-                    Some(_) => NameError::unknown("column", &field.name, in_relation().map(|valid| valid.name())),
-                    None => NameError::unknown("column", &field.name, valid_fields.iter().map(|valid| valid.name())),
-                })
+                Self::Name(unknown_column(field, valid_fields))
             }
             _ => Self::Sql(error),
         }
     }
+}
+
+/// Names the columns in scope as SQL needs them written.
+fn unknown_column(wrong: &Column, in_scope: &[Column]) -> NameError {
+    let spell = |name: &str| {
+        let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_') && !name.starts_with(char::is_numeric);
+        if is_word { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    };
+    let is_in_relation = |column: &&Column| wrong.relation.is_none() || column.relation == wrong.relation;
+    let (name, known): (String, Vec<String>) =
+        if wrong.relation.is_none() || in_scope.iter().any(|column| is_in_relation(&column)) {
+            (wrong.name.clone(), in_scope.iter().filter(is_in_relation).map(|column| spell(&column.name)).collect())
+        } else {
+            let qualifier =
+                |column: &Column| column.relation.as_ref().map_or(String::new(), |table| spell(table.table()) + ".");
+            (wrong.flat_name(), in_scope.iter().map(|column| qualifier(column) + &spell(&column.name)).collect())
+        };
+    NameError::unknown("column", &name, known.iter().map(String::as_str))
 }
 
 /// Carries one of these errors through DataFusion, which would otherwise look beneath it.

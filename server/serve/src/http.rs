@@ -66,20 +66,19 @@ fn failure(error: Error) -> Response {
 }
 
 /// Answers a request that needs the token.
-async fn respond<T: IntoResponse + Send + 'static>(
-    server: Arc<Server>,
+fn respond<T: IntoResponse>(
+    server: &Arc<Server>,
     method: &'static str,
-    headers: HeaderMap,
-    work: impl FnOnce(&Server) -> Result<T> + Send + 'static,
+    headers: &HeaderMap,
+    work: impl FnOnce(&Server) -> Result<T>,
 ) -> Response {
-    let answer = async {
-        let mut call =
-            server.admit(method, headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes), Access::Read)?;
-        let outcome = server.blocking(work).await;
+    let call = server.admit(method, headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes), Access::Read);
+    let outcome = call.and_then(|mut call| {
+        let outcome = server.at_once(work);
         call.record(&outcome);
         outcome
-    };
-    answer.await.map_or_else(failure, IntoResponse::into_response)
+    });
+    outcome.map_or_else(failure, IntoResponse::into_response)
 }
 
 async fn ready(State(server): Shared) -> (StatusCode, &'static str) {
@@ -90,14 +89,14 @@ async fn ready(State(server): Shared) -> (StatusCode, &'static str) {
 }
 
 async fn status(State(server): Shared, headers: HeaderMap) -> Response {
-    respond(server, "GET /status", headers, |server| server.status().map(Json)).await
+    respond(&server, "GET /status", &headers, |server| server.status().map(Json))
 }
 
 async fn metrics(State(server): Shared, headers: HeaderMap) -> Response {
     let render = |server: &Server| {
         Ok(([(header::CONTENT_TYPE, METRICS_TYPE)], server.metrics.render(&server.status()?, server.active_requests())))
     };
-    respond(server, "GET /metrics", headers, render).await
+    respond(&server, "GET /metrics", &headers, render)
 }
 
 /// The path is split before it is decoded, so that a key may hold an encoded slash.
@@ -123,5 +122,5 @@ async fn lookup(State(server): Shared, headers: HeaderMap, uri: Uri) -> Response
             .map_err(engine_error)?;
         Ok(([(header::CONTENT_TYPE, "application/json")], json))
     };
-    respond(server, "GET /tables", headers, find).await
+    respond(&server, "GET /tables", &headers, find)
 }

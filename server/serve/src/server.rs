@@ -1,5 +1,6 @@
 //! What all requests share, and the gate that each passes.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -130,6 +131,12 @@ impl Server {
         let server = self.clone();
         let task = tokio::task::spawn_blocking(move || work(&server));
         async { task.await.unwrap_or_else(|panic| Err(Error::new(ErrorKind::Internal, panic))) }
+    }
+
+    /// Does brief work on this thread, which spares two waits for another. Other requests move to a new one.
+    pub fn at_once<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| tokio::task::block_in_place(|| work(self))));
+        outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the request panicked")))
     }
 
     /// The version that the target names, else the current one.

@@ -3,13 +3,25 @@
 use std::path::Path;
 
 use arrow::array::{Array, UInt32Array};
+use arrow::buffer::NullBuffer;
 use refmap_schemas::FileEntry;
 
 use super::scratch::Scratch;
 use crate::Result;
-use crate::gather::map_prefetched;
-use crate::mapping::{Mapping, prefetch};
+use crate::kernel::{map_prefetched, pack_bits, prefetch};
+use crate::mapping::Mapping;
 use crate::write::BlockWriter;
+
+/// Runs are copied this many rows at a time, so that most need no branch on their length.
+const LANES: usize = 8;
+
+/// Some probes, each repeated for each of its matches. A miss appears once.
+pub struct Pairs {
+    /// The position of each probe.
+    pub probes: UInt32Array,
+    /// The row id of each match, or null.
+    pub rows: UInt32Array,
+}
 
 pub(crate) struct Members {
     pub mapping: Mapping,
@@ -46,20 +58,66 @@ impl Members {
         Ok(Self { mapping, table_rows })
     }
 
-    /// The rows that each found row stands for, in the table's order. A miss has none.
-    pub fn of(&self, found: &UInt32Array) -> Result<Vec<&[u32]>> {
-        let (starts, members) = bytemuck::cast_slice::<u8, u32>(self.mapping.bytes()).split_at(self.table_rows + 1);
-        let mut is_damaged = false;
+    fn starts_and_members(&self) -> (&[u32], &[u32]) {
+        bytemuck::cast_slice(self.mapping.bytes()).split_at(self.table_rows + 1)
+    }
+
+    /// Where the members of each found row start and end. A miss has none.
+    fn runs(&self, found: &UInt32Array) -> Result<Vec<[u32; 2]>> {
+        let (starts, members) = self.starts_and_members();
         let run = |row: usize| {
-            let run = starts.get(row..row + 2).and_then(|ends| members.get(ends[0] as usize..ends[1] as usize));
-            is_damaged |= run.is_none() && row < self.table_rows;
-            prefetch(run.unwrap_or_default(), 0);
-            run.unwrap_or_default()
+            let run = starts.get(row..).and_then(<[u32]>::first_chunk).copied().unwrap_or_default();
+            prefetch(members, run[0] as usize);
+            run
         };
-        let mut runs = map_prefetched(found.values(), size_of_val(starts), |row| prefetch(starts, row), run);
+        let mut runs = map_prefetched(found.values(), starts, run);
         if let Some(nulls) = found.nulls() {
-            (!nulls.inner()).set_indices().for_each(|row| runs[row] = &[]);
+            (!nulls.inner()).set_indices().for_each(|row| runs[row] = [0; 2]);
         }
-        if is_damaged { Err(self.mapping.damaged("it lists rows past its end")) } else { Ok(runs) }
+        let is_damaged = |so_far, &[start, end]: &[u32; 2]| so_far | (start > end) | (end > members.len() as u32);
+        match runs.iter().fold(false, is_damaged) {
+            true => Err(self.mapping.damaged("it lists rows past its end")),
+            false => Ok(runs),
+        }
+    }
+
+    /// The rows that each found row stands for, in the table's order.
+    pub fn of(&self, found: &UInt32Array) -> Result<Vec<&[u32]>> {
+        let (_, members) = self.starts_and_members();
+        Ok(self.runs(found)?.into_iter().map(|[start, end]| &members[start as usize..end as usize]).collect())
+    }
+
+    /// The same rows, beside their probes, up to `max_pairs` at a time.
+    pub fn pairs(&self, found: &UInt32Array, max_pairs: usize) -> Result<impl Iterator<Item = Pairs>> {
+        let ((_, members), mut runs, mut next_probe) = (self.starts_and_members(), self.runs(found)?, 0);
+        let mut left: usize = runs.iter().map(|[start, end]| (end - start).max(1) as usize).sum();
+        Ok(std::iter::from_fn(move || {
+            let count = Some(left.min(max_pairs)).filter(|&count| count > 0)?;
+            let (mut probes, mut rows, mut is_hit) =
+                (vec![0; count + LANES], vec![0; count + LANES], vec![true; count]);
+            let (mut filled, mut probe) = (0, next_probe);
+            while filled < count {
+                let [start, end] = runs[probe];
+                let (run, length) = (&members[start as usize..], (end - start) as usize);
+                match run.first_chunk::<LANES>() {
+                    Some(lanes) => rows[filled..][..LANES].copy_from_slice(lanes),
+                    None => run.iter().zip(&mut rows[filled..]).for_each(|(member, row)| *row = *member),
+                }
+                probes[filled..][..LANES].fill(probe as u32);
+                is_hit[filled] = length > 0;
+                let room = LANES.min(count - filled);
+                if length > room {
+                    runs[probe][0] += room as u32;
+                    filled += room;
+                } else {
+                    (filled, probe) = (filled + length.max(1), probe + 1);
+                }
+            }
+            (left, next_probe) = (left - count, probe);
+            probes.truncate(count);
+            rows.truncate(count);
+            let hits = Some(NullBuffer::new(pack_bits(&is_hit))).filter(|hits| hits.null_count() > 0);
+            Some(Pairs { probes: probes.into(), rows: UInt32Array::new(rows.into(), hits) })
+        }))
     }
 }

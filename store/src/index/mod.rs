@@ -24,13 +24,15 @@ pub(crate) use self::build::{Built, build_index, resolve_index};
 use self::equality::KeyIndex;
 pub(crate) use self::equality::Tuning;
 use self::members::Members;
+pub use self::members::Pairs;
 pub use self::normalize::normalize;
 use self::ordered::OrderIndex;
 pub use self::ordered::Search;
-use crate::convert::{check_probe_type, plain_type};
-use crate::gather::{Columns, pack_bits};
+use crate::convert::check_probe_type;
+use crate::gather::Columns;
+use crate::kernel::{greatest, map_each, pack_bits};
 use crate::mapping::Mapping;
-use crate::{Error, Result};
+use crate::{Error, Result, plain_type};
 
 /// Keys are packed and probed this many at a time, which keeps the working arrays in cache.
 const BLOCK_ROWS: usize = 4096;
@@ -187,11 +189,11 @@ fn newly_null(before: Option<&NullBuffer>, after: Option<&NullBuffer>) -> Vec<us
 }
 
 /// Index files hold a row id plus one, so that zero means none.
-fn to_row_ids(mut occupants: Vec<u32>, table_rows: u64, file: &Mapping) -> Result<UInt32Array> {
-    if occupants.iter().fold(false, |outside, &occupant| outside | (occupant > table_rows as u32)) {
+fn to_row_ids(occupants: &[u32], table_rows: u64, file: &Mapping) -> Result<UInt32Array> {
+    if greatest(occupants) > table_rows as u32 {
         return Err(file.damaged("it names a row past the end of the table"));
     }
-    let hits = NullBuffer::new(pack_bits(&occupants.iter().map(|&occupant| occupant != 0).collect::<Vec<_>>()));
-    occupants.iter_mut().for_each(|occupant| *occupant = occupant.saturating_sub(1));
-    Ok(UInt32Array::new(occupants.into(), (hits.null_count() > 0).then_some(hits)))
+    let hits = NullBuffer::new(pack_bits(&map_each(occupants.iter(), |&occupant| occupant != 0)));
+    let ids = map_each(occupants.iter(), |occupant| occupant.saturating_sub(1));
+    Ok(UInt32Array::new(ids.into(), (hits.null_count() > 0).then_some(hits)))
 }

@@ -11,7 +11,7 @@ use icu_normalizer::ComposingNormalizer;
 use refmap_schemas::Normalization::{self, *};
 
 use crate::Result;
-use crate::convert::plain_type;
+use crate::plain_type;
 
 /// Text in its normal form. Other types come back as they are.
 pub fn normalize(values: &ArrayRef, rules: &[Normalization]) -> Result<ArrayRef> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use refmap_ingest::{BATCH_ROWS, Piece, Source, in_order};
+use refmap_ingest::{Piece, Source, in_order};
 
 use crate::output::{Chunk, Encoder, Encoding};
 use crate::paging;
@@ -15,6 +15,9 @@ use crate::{Budget, Error, Program, Progress, Result};
 
 /// Less work than this does not repay starting a thread.
 const MIN_TASK_ROWS: usize = 2048;
+
+/// What a fan-out can make of one batch in memory before its thread waits.
+const BUFFERED_BATCHES: usize = 8;
 
 /// One batch in this many keeps a sample of its misses.
 const SAMPLING_PERIOD: usize = 16;
@@ -101,9 +104,9 @@ impl Events {
             task.enrich(&batch.project(run.columns)?)?;
             task.finish()
         };
-        let (tasks, rows) = even_slices(batches, run.threads);
+        let (tasks, rows) = even_slices(batches, run.threads, run.program.batch_rows());
         let threads = run.threads.min(rows / MIN_TASK_ROWS);
-        in_order(tasks.into_iter().map(Ok), threads, 2, work, |(file, message)| receive(file, message))
+        in_order(tasks.into_iter().map(Ok), threads, BUFFERED_BATCHES, work, |(file, message)| receive(file, message))
     }
 }
 
@@ -152,10 +155,10 @@ fn report_failure(file: usize, error: Error, emit: Emit<'_>) -> Result<()> {
     }
 }
 
-/// Slices of at most a batch's size, each with the rows before it, and the rows in all.
-fn even_slices(batches: &[RecordBatch], threads: usize) -> (Vec<(usize, RecordBatch)>, usize) {
+/// Slices of at most `max_rows`, each with the rows before it, and the rows in all.
+fn even_slices(batches: &[RecordBatch], threads: usize, max_rows: usize) -> (Vec<(usize, RecordBatch)>, usize) {
     let total: usize = batches.iter().map(RecordBatch::num_rows).sum();
-    let most = total.div_ceil(threads.max(1)).clamp(MIN_TASK_ROWS, BATCH_ROWS);
+    let most = total.div_ceil(threads.max(1)).clamp(MIN_TASK_ROWS, max_rows);
     let (mut slices, mut rows_before) = (Vec::new(), 0);
     for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
         let rows = batch.num_rows();

@@ -102,9 +102,8 @@ impl<'a> Ledger<'a> {
             self.outdated = std::mem::take(&mut self.record.parts);
             return Ok(());
         };
-        let is_same_job = run.pipeline == self.pipeline && run.format == self.folder.format.extension();
         let is_shared = self.record.open().is_some() && self.folder.shard.is_some();
-        if !is_same_job && (is_shared || !self.record.parts.is_empty()) {
+        if !self.is_same_job(run) && (is_shared || !self.record.parts.is_empty()) {
             return Err(self
                 .place
                 .refuse(format!("it holds the results of another pipeline, parameter or format\n{START_AGAIN}")));
@@ -141,9 +140,11 @@ impl<'a> Ledger<'a> {
 
     /// The run that this job continues.
     pub fn open_run(&self) -> Option<&Run> {
-        self.record.open().filter(|run| {
-            !self.folder.overwrite && run.pipeline == self.pipeline && run.format == self.folder.format.extension()
-        })
+        self.record.open().filter(|run| !self.folder.overwrite && self.is_same_job(run))
+    }
+
+    fn is_same_job(&self, run: &Run) -> bool {
+        run.pipeline == self.pipeline && run.format == self.folder.format.extension()
     }
 
     fn finished_parts(&self) -> impl Iterator<Item = &Part> {

@@ -189,17 +189,12 @@ impl Job<'_> {
         let Some(run) = ledger.begin(run)? else { return Ok(Enriched::Again { is_widened: !source.is_sampled() }) };
         let snapshot = snapshot.manifest().snapshot.to_string();
         let writer = Writer { place: &ledger.place, source, format: folder.format, encoding: &encoding, run, snapshot };
-        let (mut report, failures) = match self.write_files(&planned, &writer, pending) {
-            Err(error) if source.is_sampled() && error.may_be_cured_by_survey(source) => {
-                return Ok(Enriched::Again { is_widened: true });
-            }
-            Ok((_, failures))
-                if source.is_sampled() && failures.values().any(|error| error.may_be_cured_by_survey(source)) =>
-            {
-                return Ok(Enriched::Again { is_widened: true });
-            }
-            written => written?,
-        };
+        let written = self.write_files(&planned, &writer, pending);
+        let is_too_narrow = |error: &Error| source.is_sampled() && error.may_be_cured_by_survey(source);
+        if written.as_ref().map_or_else(is_too_narrow, |(_, failures)| failures.values().any(is_too_narrow)) {
+            return Ok(Enriched::Again { is_widened: true });
+        }
+        let (mut report, failures) = written?;
         source.notices().iter().for_each(|notice| self.progress.notice(notice));
         let files: Vec<&SourceFile> = source.files().collect();
         report.failed = failures.iter().map(|(&file, error)| (files[file].location(), error.to_string())).collect();

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use fs_err::File;
-use refmap_ingest::{Bucket, is_url};
+use refmap_ingest::{Bucket, is_bucket, is_url};
 use refmap_store::{Exclusive, Lease, Store};
 
 use super::Shard;
@@ -49,7 +49,7 @@ impl Place {
         if !is_url(&shown) {
             return Ok(Self { shown, staging: std::path::absolute(path)?, remote: None });
         }
-        if shown.starts_with("http") {
+        if !is_bucket(&shown) {
             return Err(Error::Invalid("results go to a folder or a bucket, and not to a web address".into()));
         }
         let ((bucket, prefix), scratch) = (Bucket::open(&shown)?, store.scratch()?);

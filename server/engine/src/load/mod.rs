@@ -81,7 +81,7 @@ pub fn load_tables(
         .filter(|request| !is_pulled(request))
         .map(|request| resolve(store, request))
         .collect::<Result<Vec<_>>>()?;
-    let is_stale = |table: &Resolved, manifest: &Manifest| options.force || !table.is_current(manifest);
+    let is_stale = |table: &Resolved, manifest: &Manifest| options.force || !table.is_current(store, manifest);
     match store.snapshot() {
         Ok(snapshot) if !tables.iter().any(|table| is_stale(table, snapshot.manifest())) => {
             return Ok(LoadReport { snapshot, loaded: Vec::new() });
@@ -141,9 +141,10 @@ impl Resolved {
         self.files.iter().map(|file| file.bytes).sum()
     }
 
-    fn is_current(&self, manifest: &Manifest) -> bool {
-        let stored = manifest.tables.get(&self.name).and_then(|entry| entry.origin.fingerprint.as_ref());
-        stored.is_some() && stored == self.origin.fingerprint.as_ref()
+    fn is_current(&self, store: &Store, manifest: &Manifest) -> bool {
+        let is_same =
+            |entry: &TableEntry| entry.origin.fingerprint == self.origin.fingerprint && store.has_files(entry);
+        self.origin.fingerprint.is_some() && manifest.tables.get(&self.name).is_some_and(is_same)
     }
 
     fn check_ownership(&self, manifest: &Manifest) -> Result<()> {

@@ -8,6 +8,7 @@ use std::io::Write;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::{FileWriter, StreamWriter};
+use refmap_store::{cast_batch, plain_schema};
 
 use self::parquet::{ParquetEncoding, ParquetFile, RowGroup, RowGroupEncoder};
 pub(crate) use self::text::{bad_rows_as_json, json_lines};
@@ -85,11 +86,12 @@ impl Encoding {
     /// With no format, batches pass through as they are.
     pub fn new(format: Option<Format>, schema: &SchemaRef) -> Result<Self> {
         let parquet = (format == Some(Format::Parquet)).then(|| ParquetEncoding::new(schema)).transpose()?;
-        Ok(Self { format, schema: schema.clone(), parquet })
+        let is_arrow = matches!(format, Some(Format::ArrowFile | Format::ArrowStream));
+        Ok(Self { format, schema: if is_arrow { plain_schema(schema) } else { schema.clone() }, parquet })
     }
 
     pub fn encoder(&self) -> Encoder<'_> {
-        Encoder { format: self.format, row_group: self.parquet.as_ref().map(RowGroupEncoder::new) }
+        Encoder { encoding: self, row_group: self.parquet.as_ref().map(RowGroupEncoder::new) }
     }
 
     /// Whether encoders accept a dictionary for a column declared as text.
@@ -104,17 +106,18 @@ impl Encoding {
 }
 
 pub(crate) struct Encoder<'a> {
-    format: Option<Format>,
+    encoding: &'a Encoding,
     row_group: Option<RowGroupEncoder<'a>>,
 }
 
 impl Encoder<'_> {
     pub fn write(&mut self, batch: RecordBatch) -> Result<Option<Chunk>> {
-        Ok(match (&mut self.row_group, self.format) {
+        Ok(match (&mut self.row_group, self.encoding.format) {
             (Some(row_group), _) => row_group.write(&batch)?.map(Chunk::RowGroup),
             (_, Some(Format::Csv)) => Some(Chunk::Bytes(text::csv_rows(&batch)?)),
             (_, Some(Format::JsonLines)) => Some(Chunk::Bytes(text::json_lines(&batch)?)),
-            _ => Some(Chunk::Batch(batch)),
+            (_, Some(_)) => Some(Chunk::Batch(cast_batch(&batch, &self.encoding.schema)?)),
+            (_, None) => Some(Chunk::Batch(batch)),
         })
     }
 

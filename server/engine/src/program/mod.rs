@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
-
+use refmap_ingest::BATCH_ROWS;
 use refmap_schemas::report::StageReport;
 use refmap_store::Error as StoreError;
 
@@ -52,6 +52,11 @@ impl Program {
 
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
+    }
+
+    /// The rows of a batch in memory. A short program takes more, or handing batches over would outweigh its work.
+    pub(crate) fn batch_rows(&self) -> usize {
+        BATCH_ROWS * (64 / self.steps.len().max(1)).clamp(1, 8)
     }
 
     /// The columns that [`Self::run`] wants, as positions in the events' schema.

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{FilterBuilder, cast, take};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
 use refmap_ingest::BATCH_ROWS;
-use refmap_store::Table;
+use refmap_store::{Pairs, Table};
 
 use super::misses::{Count, Reject, fail_on_miss, show};
 use super::{Counts, Slot};
@@ -150,39 +150,19 @@ impl Step {
         next: &mut dyn FnMut(Frame, &mut Counts) -> Result<()>,
     ) -> Result<()> {
         let found = frame.get(self.inputs[0]).clone();
-        let matches = table.matches(found.as_primitive())?;
+        let (mut began, rows) = (Instant::now(), frame.rows);
+        let parts = table.pairs(found.as_primitive(), BATCH_ROWS.max(rows))?;
         self.run(&mut frame, counts)?;
         let mut total = 0;
-        let firsts: Vec<usize> = matches
-            .iter()
-            .map(|run| {
-                total += run.len().max(1);
-                total - run.len().max(1)
-            })
-            .collect();
-        counts.stage(self.stage).counts.added += (total - frame.rows) as u64;
-        for start in (0..total).step_by(BATCH_ROWS) {
-            let (began, rows) = (Instant::now(), BATCH_ROWS.min(total - start));
-            // A running sum over marks, since a loop for each run would mispredict its end.
-            let [begun, ended] = [start + 1, start + rows].map(|row| firsts.partition_point(|&first| first < row));
-            let mut events = vec![0u32; rows];
-            firsts[begun..ended].iter().for_each(|first| events[first - start] = 1);
-            events.iter_mut().fold(begun as u32 - 1, |event, mark| {
-                *mark += event;
-                *mark
-            });
-            let member = |(row, &event): (usize, &u32)| {
-                *matches[event as usize].get(start + row - firsts[event as usize]).unwrap_or(&0)
-            };
-            let ids: Vec<u32> = events.iter().enumerate().map(member).collect();
-            let events = UInt32Array::from(events);
-            let hits = found.nulls().map(|hits| take(&BooleanArray::from(hits.inner().clone()), &events, None));
-            let hits = hits.transpose()?.map(|hits| hits.as_boolean().values().clone().into());
-            let mut repeated = frame.map(rows, |values| Ok(take(values, &events, None)?))?;
-            repeated.slots[self.output.0] = Some(Arc::new(UInt32Array::new(ids.into(), hits)));
+        for Pairs { probes, rows: matches } in parts {
+            total += probes.len();
+            let mut repeated = frame.map(probes.len(), |values| Ok(take(values, &probes, None)?))?;
+            repeated.slots[self.output.0] = Some(Arc::new(matches));
             counts.stage(self.stage).counts.seconds += began.elapsed().as_secs_f64();
             next(repeated, counts)?;
+            began = Instant::now();
         }
+        counts.stage(self.stage).counts.added += (total - rows) as u64;
         Ok(())
     }
 }

@@ -4,19 +4,20 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as DataFusionResult;
 use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use refmap_ingest::BATCH_ROWS;
-use refmap_store::Table;
+use refmap_store::{MAX_GATHER_BYTES, Table};
 
 use super::exec::{Fused, ScanExec};
 use super::point::candidate_rows;
@@ -44,6 +45,33 @@ pub(super) fn provider_of<T: TableProvider + Clone>(scan: &TableScan) -> Option<
 /// The columns of its table that a scan gives.
 pub(super) fn scanned_columns(scan: &TableScan) -> Vec<usize> {
     scan.projection.clone().unwrap_or_else(|| (0..scan.projected_schema.fields().len()).collect())
+}
+
+/// DataFusion's joins cut their output by rows alone, so one long value that many rows match would overflow a batch.
+/// Returns fewer rows than usual if the plan joins a table with such a value.
+pub(super) fn join_batch_rows(plan: &LogicalPlan) -> Result<Option<usize>> {
+    let (mut has_join, mut tables) = (false, Vec::new());
+    plan.apply_with_subqueries(|node| {
+        has_join |= matches!(node, LogicalPlan::Join(_));
+        if let LogicalPlan::TableScan(scan) = node {
+            tables.extend(provider_of::<StoredProvider>(scan).map(|stored| (stored.table, scanned_columns(scan))));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    let columns =
+        tables.iter().flat_map(|(table, columns)| columns.iter().map(|&column| table.stored().column(column)));
+    let longest = columns.filter(|_| has_join).filter_map(longest_value).max().unwrap_or(0);
+    Ok(Some((MAX_GATHER_BYTES / longest.max(1)).max(1)).filter(|&rows| rows < BATCH_ROWS))
+}
+
+fn longest_value(column: &ArrayRef) -> Option<usize> {
+    match column.data_type() {
+        DataType::Utf8 => column.as_string::<i32>().offsets().lengths().max(),
+        DataType::LargeUtf8 => column.as_string::<i64>().offsets().lengths().max(),
+        DataType::Binary => column.as_binary::<i32>().offsets().lengths().max(),
+        DataType::LargeBinary => column.as_binary::<i64>().offsets().lengths().max(),
+        _ => None,
+    }
 }
 
 #[derive(Clone, Debug)]

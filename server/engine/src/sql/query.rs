@@ -21,6 +21,7 @@ use super::lineage::{blank_numbers, event_scans, joined_to_text};
 use super::node::{FusedNode, FusedPlanner};
 use super::numbering::number_rows;
 use super::parse::{bind_params, parse_query, to_logical_plan};
+use super::provider::join_batch_rows;
 use super::session::{new_session, task_context};
 use crate::events::Events;
 use crate::{Budget, Diagnosis, Error, Function, Output, Program, Progress, Result};
@@ -70,6 +71,7 @@ pub struct Query {
     fusion: Fusion,
     schema: SchemaRef,
     threads: usize,
+    memory_bytes: usize,
     is_explain: bool,
     /// Whether the plan has an extra last column that numbers the events.
     is_numbered: bool,
@@ -119,8 +121,12 @@ pub(crate) fn plan_sql(
     }
     let may_spill = options.spills && (is_numbered || fusion.plan.exists(|node| Ok(reorders_rows(node)))?);
     let spill_store = may_spill.then(|| snapshot.store().clone()).filter(|store| events.is_some() || store.exists());
+    if let Some(rows) = join_batch_rows(&fusion.plan)? {
+        *state.config_mut() = state.config().clone().with_batch_size(rows);
+    }
+    let SqlOptions { threads, memory_bytes, .. } = *options;
     Ok(Planned {
-        query: Query { spill_store, state, fusion, schema, threads: options.threads, is_explain, is_numbered },
+        query: Query { spill_store, state, fusion, schema, threads, memory_bytes, is_explain, is_numbered },
         text_columns,
     })
 }
@@ -196,7 +202,7 @@ impl Query {
         };
         // A reader may have no right to write in the store, and can still run whatever fits in memory.
         let scratch = self.spill_store.as_ref().and_then(|store| store.scratch().ok());
-        let context = task_context(&self.state, scratch.as_ref().map(|scratch| scratch.path()))?;
+        let context = task_context(&self.state, self.memory_bytes, scratch.as_ref().map(|scratch| scratch.path()))?;
         let stream =
             runtime.block_on(async { Ok::<_, Error>(execute_stream(self.physical_plan().await?, context)?) })?;
         // The stream is dropped first. That stops the threads that feed it, which the runtime waits for.

@@ -107,7 +107,15 @@ pub(super) fn detect(head: &[u8], is_whole: bool, settings: &ReadSettings) -> Re
     let trial = |delimiter| Trial::new(text, is_whole, Dialect { delimiter, quote, escape }, marked, settings);
     // With no delimiter, each line is one field.
     let declared = settings.delimiter.map(|delimiter| vec![delimiter.0.unwrap_or(0)]);
-    let trials: Vec<Trial> = declared.unwrap_or(delimiters).into_iter().map(trial).collect();
+    // Those that the text lacks all split it alike, so the first stands for the rest.
+    let mut absent = 0;
+    let is_worth_trying = |delimiter: &u8| {
+        text.contains(delimiter) || {
+            absent += 1;
+            absent == 1
+        }
+    };
+    let trials: Vec<Trial> = declared.unwrap_or(delimiters).into_iter().filter(is_worth_trying).map(trial).collect();
     let trial = trials.iter().rev().max_by_key(|trial| trial.score()).expect("there is a delimiter to try");
     let mut layout =
         Layout { dialect: trial.dialect, comments: trial.comments, titles: trial.titles, ..Layout::default() };

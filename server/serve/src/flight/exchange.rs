@@ -1,18 +1,20 @@
 //! Streams keys through a lookup, or events through a pipeline. One exchange sees one snapshot.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::kernels::numeric::add;
 use arrow::datatypes::SchemaRef;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use refmap_client::flight::codec::{Outgoing, batch_messages, wire_schema};
+use refmap_client::flight::codec::{Outgoing, batch_messages};
 use refmap_engine::{Budget, EnrichOptions, Enricher, Output, ROW_NUMBER, check_match_rates};
 use refmap_ingest::BATCH_ROWS;
 use refmap_schemas::find_name;
 use refmap_schemas::report::{StageReport, add_stages};
 use refmap_schemas::wire::{END_OF_BATCH, ErrorKind, Target};
+use refmap_store::plain_schema;
 use refmap_store::used_bytes;
 
 use super::tables::Selection;
@@ -20,6 +22,9 @@ use super::{Incoming, Messages, messages};
 use crate::server::Server;
 use crate::sql::Deadline;
 use crate::{Error, Result, engine_error};
+
+/// Up to this many keys take less time to look up than to hand to another thread.
+const BRIEF_KEYS: usize = 2048;
 
 enum Work {
     Lookup(Selection),
@@ -34,12 +39,10 @@ struct Part {
 }
 
 pub(super) async fn open(server: &Arc<Server>, target: Target, incoming: Incoming) -> Result<Messages> {
-    let work = Arc::new(server.blocking(|server| Work::new(server, target)).await?);
+    let work = Arc::new(server.at_once(|server| Work::new(server, target))?);
     // Some clients send their schema only once the call has been answered.
     let answers = stream::once(run(server.clone(), work.clone(), incoming)).try_flatten();
-    Ok(answers
-        .chain(stream::once(async move { work.conclude().err().map(Err) }).filter_map(std::future::ready))
-        .boxed())
+    Ok(answers.chain(stream::once(async move { work.conclude().err().map(Err) }).filter_map(ready)).boxed())
 }
 
 async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Result<Messages> {
@@ -49,9 +52,11 @@ async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Re
         Work::Pipeline { enricher, .. } if !enricher.is_row_by_row(empty.schema_ref()).map_err(engine_error)? => {
             Ok(None)
         }
-        work => Ok(Some(wire_schema(work.apply(server, &[empty], 0)?[0].schema_ref()))),
+        work => Ok(Some(plain_schema(work.apply(server, &[empty], 0)?[0].schema_ref()))),
     };
-    let Some(schema) = server.blocking(plan).await? else { return run_at_once(server, work, input, incoming).await };
+    let is_lookup = matches!(*work, Work::Lookup(_));
+    let planned = if is_lookup { server.at_once(plan) } else { server.blocking(plan).await };
+    let Some(schema) = planned? else { return run_at_once(server, work, input, incoming).await };
 
     let mut rows_before = 0;
     let cut = move |batch: RecordBatch| {
@@ -69,10 +74,12 @@ async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Re
     let (threads, output) = (server.limits.budget.threads(), schema.clone());
     let answer = move |part: Result<Part>| {
         let (work, schema) = (work.clone(), output.clone());
-        server.blocking(move |server| {
+        let is_brief = is_lookup && part.as_ref().is_ok_and(|part| part.batch.num_rows() <= BRIEF_KEYS);
+        let apply = move |server: &Server| {
             let Part { batch, rows_before, ends_batch } = part?;
             encode(&work.apply(server, &[batch], rows_before)?, &schema, ends_batch)
-        })
+        };
+        if is_brief { ready(server.at_once(apply)).left_future() } else { server.blocking(apply).right_future() }
     };
     Ok(messages(&schema, incoming.batches().map_ok(cut).try_flatten().map(answer), threads + 1))
 }
@@ -91,7 +98,7 @@ async fn run_at_once(server: Arc<Server>, work: Arc<Work>, input: SchemaRef, inc
         events.push(batch);
     }
     let results = server.blocking(move |server| work.apply(server, &events, 0)).await?;
-    let schema = wire_schema(results[0].schema_ref());
+    let schema = plain_schema(results[0].schema_ref());
     let output = schema.clone();
     Ok(messages(&schema, stream::iter([server.blocking(move |_| encode(&results, &output, true))]), 1))
 }

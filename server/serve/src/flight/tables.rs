@@ -7,9 +7,10 @@ use arrow::array::UInt32Array;
 use arrow::datatypes::SchemaRef;
 use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
 use futures::{StreamExt, stream};
-use refmap_client::flight::codec::{MESSAGE_BYTES, batch_messages, wire_schema};
+use refmap_client::flight::codec::{MESSAGE_BYTES, batch_messages};
 use refmap_schemas::wire::{TableInfo, TableTarget, Target};
 use refmap_store::Table;
+use refmap_store::plain_schema;
 
 use super::{Messages, messages};
 use crate::server::Server;
@@ -43,7 +44,7 @@ impl Selection {
             return Err(Error::invalid(format!("rows {start} to {end} run backwards")));
         }
         let [start, end] = [start, end].map(|row| row.min(table.num_rows() as u64) as usize);
-        Ok(Self { schema: wire_schema(&table.schema().project(&columns)?), columns, rows: start..end, table })
+        Ok(Self { schema: plain_schema(&table.schema().project(&columns)?), columns, rows: start..end, table })
     }
 
     /// An estimate, which reads no column.

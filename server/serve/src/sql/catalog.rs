@@ -6,10 +6,10 @@ use arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow_flight::sql::metadata::{SqlInfoData, SqlInfoDataBuilder, XdbcTypeInfoDataBuilder};
 use arrow_flight::sql::{Command, CommandGetPrimaryKeys, SqlInfo, SqlSupportedTransaction};
-use refmap_client::flight::codec::wire_schema;
 use refmap_engine::{CATALOG, SCHEMA};
 use refmap_schemas::wire::ErrorKind;
 use refmap_store::Snapshot;
+use refmap_store::plain_schema;
 
 use crate::server::Server;
 use crate::{Error, Result};
@@ -37,7 +37,7 @@ pub(super) fn answer(server: &Server, command: Command) -> Result<RecordBatch> {
         Command::CommandGetTables(request) => {
             let mut tables = request.into_builder();
             for name in snapshot.manifest().tables.keys().map(|name| name.as_str()) {
-                tables.append(CATALOG, SCHEMA, name, TABLE_TYPE, &wire_schema(snapshot.table(name)?.schema()))?;
+                tables.append(CATALOG, SCHEMA, name, TABLE_TYPE, &plain_schema(snapshot.table(name)?.schema()))?;
             }
             tables.build()?
         }

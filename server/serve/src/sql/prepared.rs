@@ -13,10 +13,10 @@ use arrow_flight::sql::{
 use bytes::Bytes;
 use futures::TryStreamExt;
 use prost::Message;
-use refmap_client::flight::codec::wire_schema;
 use refmap_engine::Query;
 use refmap_schemas::wire::{ErrorKind, Statement};
 use refmap_schemas::{Param, Params};
+use refmap_store::plain_schema;
 use refmap_store::plain_type;
 
 use super::{check_length, parse_handle, unpack};
@@ -25,7 +25,7 @@ use crate::server::Server;
 use crate::{Error, Result, engine_error};
 
 fn encoded(schema: &Schema) -> Result<Bytes> {
-    Ok(FlightInfo::new().try_with_schema(&wire_schema(schema))?.schema)
+    Ok(FlightInfo::new().try_with_schema(&plain_schema(schema))?.schema)
 }
 
 fn describe(server: &Server, query: &str) -> Result<(arrow::datatypes::SchemaRef, Schema)> {

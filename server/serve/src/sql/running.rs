@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, stream};
-use refmap_client::flight::codec::{Outgoing, batch_messages, schema_message, wire_schema};
+use refmap_client::flight::codec::{Outgoing, batch_messages, schema_message};
 use refmap_engine::{Output, Progress, Query, SqlOptions};
 use refmap_schemas::wire::{ErrorKind, Statement};
 use refmap_store::Snapshot;
+use refmap_store::plain_schema;
 use tokio::sync::mpsc::{Sender, channel};
 use uuid::Uuid;
 
@@ -31,7 +32,7 @@ impl Pending {
         super::check_length(statement.query.len())?;
         let view = server.live.current()?;
         let pending = Self { statement, snapshot: view.snapshot.clone(), is_cancelled: Arc::default() };
-        let schema = wire_schema(pending.plan(server)?.schema());
+        let schema = plain_schema(pending.plan(server)?.schema());
         let id = Uuid::new_v4();
         server.queries.insert(id, Arc::new(pending));
         Ok((id, schema))
@@ -109,7 +110,7 @@ fn produce(server: &Server, pending: &Pending, sender: &Sender<Outgoing>) -> Res
         }
     };
     let query = pending.plan(server)?;
-    let schema = wire_schema(query.schema());
+    let schema = plain_schema(query.schema());
     let output = Output::Batches(Box::new(|batch| {
         let messages = batch_messages(&batch, &schema).map_err(|error| refmap_engine::Error::Invalid(error.message))?;
         messages.into_iter().try_for_each(send)

@@ -5,6 +5,8 @@ use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::kernel::{map_each, vectorized};
+
 pub(crate) const MAX_KEY_PARTS: usize = 32;
 
 /// Four words, less the row id.
@@ -19,7 +21,7 @@ pub(super) enum PartValues {
 impl PartValues {
     pub fn new(array: &ArrayRef) -> Self {
         fn widen<T: ArrowNativeType + Into<i64>>(values: &[T]) -> ScalarBuffer<i64> {
-            values.iter().map(|&value| value.into()).collect::<Vec<i64>>().into()
+            map_each(values.iter(), |&value| value.into()).into()
         }
         if let Some(booleans) = array.as_boolean_opt() {
             return Self::Integers(booleans.values().iter().map(i64::from).collect());
@@ -174,18 +176,16 @@ impl Encoding {
     pub fn direct_positions(&self, keys: &Keys) -> Vec<u32> {
         let ([range], [PartValues::Integers(values)]) = (&self.parts[..], &keys.parts[..]) else {
             let Packed { keys, is_possible } = self.pack::<1>(keys);
-            return keys
-                .iter()
-                .zip(is_possible)
-                .map(|([key], is_possible)| *key as u32 | u32::from(is_possible).wrapping_sub(1))
-                .collect();
+            let position = |([key], &is_possible): (&[u64; 1], _)| *key as u32 | u32::from(is_possible).wrapping_sub(1);
+            return map_each(keys.iter().zip(&is_possible), position);
         };
         // The same as packing, in one pass. A code past the span is past the last slot too.
-        let position = |value: &i64| {
-            let code = value.wrapping_sub(range.least) as u64;
+        let least = range.least;
+        let position = move |value: &i64| {
+            let code = value.wrapping_sub(least) as u64;
             code as u32 | u32::from((code >> 32) as u32 == 0).wrapping_sub(1)
         };
-        let mut positions: Vec<u32> = values.iter().map(position).collect();
+        let mut positions: Vec<u32> = map_each(values.iter(), position);
         keys.null_rows(|row| positions[row] = u32::MAX);
         positions
     }
@@ -205,8 +205,9 @@ impl<const WORDS: usize> Packed<WORDS> {
     /// A measure outside the table's range rules the key out, whatever bits it then leaves behind.
     #[inline(always)]
     fn deposit_measures(&mut self, position: u64, range: &PartRange, measures: impl Iterator<Item = i64> + Clone) {
-        let codes = measures.map(|measure| measure.wrapping_sub(range.least) as u64);
-        self.is_possible.iter_mut().zip(codes.clone()).for_each(|(possible, code)| *possible &= code <= range.span);
+        let PartRange { least, span, .. } = *range;
+        let codes = measures.map(move |measure| measure.wrapping_sub(least) as u64);
+        rule_out(&mut self.is_possible, codes.clone(), span);
         self.deposit(position, range.measure_bits(), codes);
     }
 
@@ -220,16 +221,35 @@ impl<const WORDS: usize> Packed<WORDS> {
         }
     }
 
-    #[inline(always)]
     fn deposit(&mut self, position: u64, bits: u64, values: impl Iterator<Item = u64>) {
         let (word, shift) = (position as usize / 64, position % 64);
-        if shift + bits > 64 {
-            for (key, value) in self.keys.iter_mut().zip(values) {
-                key[word] |= value << shift;
+        if bits > 0 {
+            merge_words(&mut self.keys, word, shift, shift + bits > 64, values);
+        }
+    }
+}
+
+vectorized! {
+    fn rule_out(is_possible: &mut [bool], codes: impl Iterator<Item = u64>, span: u64) {
+        for (is_possible, code) in is_possible.iter_mut().zip(codes) {
+            *is_possible &= code <= span;
+        }
+    }
+}
+
+vectorized! {
+    fn merge_words<const WORDS: usize>(
+        keys: &mut [[u64; WORDS]],
+        word: usize,
+        shift: u64,
+        spills: bool,
+        values: impl Iterator<Item = u64>,
+    ) {
+        for (key, value) in keys.iter_mut().zip(values) {
+            key[word] |= value << shift;
+            if spills {
                 key[word + 1] |= value >> (64 - shift);
             }
-        } else if bits > 0 {
-            self.keys.iter_mut().zip(values).for_each(|(key, value)| key[word] |= value << shift);
         }
     }
 }
@@ -244,17 +264,17 @@ fn leading_words<const WORDS: usize>(offsets: &[i64], data: &[u8]) -> Vec<[u64; 
     const MAX_BYTES: usize = 32;
     /// From position `MAX_BYTES - n`, this masks all but n bytes.
     static MASKS: [[u8; MAX_BYTES]; 2] = [[0xFF; MAX_BYTES], [0; MAX_BYTES]];
-    let masked = |bytes: &[u8; MAX_BYTES], length: usize| {
+    let read = move |(&start, &end): (&i64, &i64)| {
+        let (rest, length) = (&data[start as usize..], (end - start) as usize);
+        let bytes = rest.first_chunk().copied().unwrap_or_else(|| padded::<MAX_BYTES>(rest));
         let mask = &MASKS.as_flattened()[MAX_BYTES - length.min(MAX_BYTES)..][..MAX_BYTES];
         let word = |bytes: &[u8], word: usize| u64::from_le_bytes(bytes.as_chunks().0[word]);
-        std::array::from_fn(|position| word(bytes, position) & word(mask, position))
+        std::array::from_fn(|position| word(&bytes, position) & word(mask, position))
     };
-    let read = |(&start, &end): (&i64, &i64)| {
-        let (rest, length) = (&data[start as usize..], (end - start) as usize);
-        match rest.first_chunk() {
-            Some(bytes) => masked(bytes, length),
-            None => masked(&std::array::from_fn(|position| rest.get(position).copied().unwrap_or(0)), length),
-        }
-    };
-    offsets.iter().zip(&offsets[1..]).map(read).collect()
+    map_each(offsets.iter().zip(&offsets[1..]), read)
+}
+
+#[cold]
+fn padded<const BYTES: usize>(bytes: &[u8]) -> [u8; BYTES] {
+    std::array::from_fn(|position| bytes.get(position).copied().unwrap_or(0))
 }

@@ -12,9 +12,10 @@ use super::key::{Keys, Packed};
 use super::{BLOCK_ROWS, bucket_slots, holds, occupant, with_words};
 use crate::Result;
 use crate::convert::convert_probe;
-use crate::gather::{BULK_ROWS, Columns, map_prefetched, pack_bits};
+use crate::gather::{BULK_ROWS, Columns};
 use crate::index::{Found, newly_null, normalize, null_in_any, to_row_ids};
-use crate::mapping::{Mapping, prefetch, with_prefetch};
+use crate::kernel::{map_each, map_prefetched, pack_bits, prefetch, vectorized, with_prefetch};
+use crate::mapping::Mapping;
 
 pub(in crate::index) struct KeyIndex {
     header: Header,
@@ -83,10 +84,10 @@ impl KeyIndex {
             }
             with_words!(self.header.encoding.words(), self.probe_block(&keys, table, found))?;
         }
-        Ok(Found { rows: self.row_ids(found)?, invalid })
+        Ok(Found { rows: self.row_ids(&found)?, invalid })
     }
 
-    fn row_ids(&self, occupants: Vec<u32>) -> Result<UInt32Array> {
+    fn row_ids(&self, occupants: &[u32]) -> Result<UInt32Array> {
         to_row_ids(occupants, self.header.table_rows, &self.mapping)
     }
 
@@ -94,27 +95,22 @@ impl KeyIndex {
         let slots = &self.mapping.bytes()[HEADER_BYTES..];
         if self.header.addressing == Addressing::Direct {
             let slots: &[u32] = bytemuck::cast_slice(slots);
-            let read = |position: usize| slots.get(position).copied().unwrap_or(0);
+            let read = move |position: usize| slots.get(position).copied().unwrap_or(0);
             let positions = self.header.encoding.direct_positions(keys);
-            found.copy_from_slice(&map_prefetched(
-                &positions,
-                size_of_val(slots),
-                |position| prefetch(slots, position),
-                read,
-            ));
+            found.copy_from_slice(&map_prefetched(&positions, slots, read));
             return Ok(());
         }
         let Packed { keys: packed, is_possible } = self.header.encoding.pack::<WORDS>(keys);
         let (slots, _) = bytemuck::cast_slice::<u8, u64>(slots).as_chunks::<WORDS>();
         // Past the last bucket counts as empty. A mask, because a branch here would be hard to predict.
         let home = |(key, &is_possible)| self.header.home_bucket(key) as u32 | u32::from(is_possible).wrapping_sub(1);
-        let homes: Vec<u32> = packed.iter().zip(&is_possible).map(home).collect();
+        let homes: Vec<u32> = map_each(packed.iter().zip(&is_possible), home);
         search(slots, &packed, &homes, found);
         if !self.is_fingerprinted() {
             return Ok(());
         }
 
-        let stored = self.stored_keys(found.to_vec(), table)?;
+        let stored = self.stored_keys(found, table)?;
         for (row, found) in
             found.iter_mut().enumerate().filter(|(row, found)| **found != 0 && !keys.equals(*row, &stored, *row))
         {
@@ -122,7 +118,7 @@ impl KeyIndex {
             *found = 0;
             let run = slots[homes[row] as usize * bucket_slots(WORDS)..].iter().take_while(|slot| occupant(slot) != 0);
             for candidate in run.filter(|slot| holds(slot, &packed[row])).map(occupant) {
-                if keys.equals(row, &self.stored_keys(vec![candidate], table)?, 0) {
+                if keys.equals(row, &self.stored_keys(&[candidate], table)?, 0) {
                     *found = candidate;
                 }
             }
@@ -130,7 +126,7 @@ impl KeyIndex {
         Ok(())
     }
 
-    fn stored_keys(&self, occupants: Vec<u32>, table: &Columns) -> Result<Keys> {
+    fn stored_keys(&self, occupants: &[u32], table: &Columns) -> Result<Keys> {
         let rows = self.row_ids(occupants)?;
         let gather = |&column: &usize| normalize(&table.gather_within(column, &rows, i32::MAX as usize)?, &self.rules);
         Ok(Keys::new(&self.columns().iter().map(gather).collect::<Result<Vec<_>>>()?))
@@ -154,36 +150,34 @@ fn search<const WORDS: usize>(slots: &[[u64; WORDS]], keys: &[[u64; WORDS]], hom
     }
 }
 
-/// Returns which keys were not found in a bucket that is full.
-fn search_round<const WORDS: usize>(
-    slots: &[[u64; WORDS]],
-    keys: &[[u64; WORDS]],
-    buckets: &[u32],
-    found: &mut [u32],
-) -> BooleanBuffer {
-    let (size, words) = (bucket_slots(WORDS), slots.as_flattened());
-    let hint = |bucket: usize| {
-        prefetch(words, bucket * size * WORDS);
-        if !WORDS.is_power_of_two() {
-            prefetch(words, (bucket + 1) * size * WORDS - 1);
-        }
-    };
-    let empty = [[0; WORDS]; 4];
-    let mut goes_on = vec![false; buckets.len()];
-    with_prefetch(
-        buckets,
-        size_of_val(slots),
-        |&bucket| hint(bucket as usize),
-        |burst| {
+vectorized! {
+    /// Returns which keys were not found in a bucket that is full.
+    fn search_round<const WORDS: usize>(
+        slots: &[[u64; WORDS]],
+        keys: &[[u64; WORDS]],
+        buckets: &[u32],
+        found: &mut [u32],
+    ) -> BooleanBuffer {
+        let (size, words) = (bucket_slots(WORDS), slots.as_flattened());
+        let hint = |&bucket: &u32| {
+            prefetch(words, bucket as usize * size * WORDS);
+            if !WORDS.is_power_of_two() {
+                prefetch(words, (bucket as usize + 1) * size * WORDS - 1);
+            }
+        };
+        let (empty, mut goes_on) = ([[0; WORDS]; 4], vec![false; buckets.len()]);
+        with_prefetch(buckets, slots, hint, #[inline(always)] |burst| {
             let results = found[burst.clone()].iter_mut().zip(&mut goes_on[burst.clone()]);
             for ((&bucket, key), (found, goes_on)) in buckets[burst.clone()].iter().zip(&keys[burst]).zip(results) {
                 let bucket = slots.get(bucket as usize * size..(bucket as usize + 1) * size).unwrap_or(&empty[..size]);
                 // Empty slots come last, and hold the zero key, so the first match must win.
-                let hit =
-                    bucket.iter().rfold(0, |later, slot| select_unpredictable(holds(slot, key), occupant(slot), later));
+                let mut hit = 0;
+                for slot in bucket.iter().rev() {
+                    hit = select_unpredictable(holds(slot, key), occupant(slot), hit);
+                }
                 (*found, *goes_on) = (hit, (hit == 0) & (occupant(&bucket[size - 1]) != 0));
             }
-        },
-    );
-    pack_bits(&goes_on)
+        });
+        pack_bits(&goes_on)
+    }
 }

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::measure::{Day, Measures, Tick};
 use super::text::{Address, Alphabet, MAX_TEXT_BYTES};
-use crate::convert::{Family, check_probe_type, family, plain_type, probe_mismatch};
-use crate::gather::pack_bits;
+use crate::convert::{Family, check_probe_type, family, probe_mismatch};
 use crate::index::{BLOCK_ROWS, normalize};
-use crate::{Error, Result, describe_type};
+use crate::kernel::pack_bits;
+use crate::{Error, Result, describe_type, plain_type};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -7,9 +7,10 @@ use refmap_schemas::{AsOf, Direction, IndexKind, IndexSpec, Tolerance};
 use super::file::{Header, Sections, Step, WINDOW, head, is_after, step};
 use super::measure::{Amount, Day, Measures, Tick};
 use super::scale::{Form, Points, Scale, float_at};
-use crate::gather::{BULK_ROWS, Columns, map_prefetched};
+use crate::gather::{BULK_ROWS, Columns};
 use crate::index::{BLOCK_ROWS, Found, newly_null, to_row_ids};
-use crate::mapping::{Mapping, prefetch, with_prefetch};
+use crate::kernel::{map_prefetched, prefetch, with_prefetch};
+use crate::mapping::Mapping;
 use crate::{Error, Result, describe_type};
 
 /// How one lookup searches an ordered index.
@@ -112,7 +113,7 @@ impl OrderIndex {
                 occupants.extend(positions.iter().enumerate().map(choose));
             }
         }
-        Ok(Found { rows: to_row_ids(occupants, self.header.table_rows, &self.mapping)?, invalid })
+        Ok(Found { rows: to_row_ids(&occupants, self.header.table_rows, &self.mapping)?, invalid })
     }
 
     fn amount(&self, within: Tolerance) -> Amount {
@@ -133,10 +134,8 @@ impl Sections<'_> {
     fn groups_of(&self, points: &Points, keyed: Option<UInt32Array>) -> Vec<u32> {
         let (group_of, rows) = (self.group_of, points.is_after.len());
         let read = |row: usize| group_of.get(row).copied().unwrap_or(0);
-        let mut groups = keyed.as_ref().map_or_else(
-            || vec![1; rows],
-            |keyed| map_prefetched(keyed.values(), size_of_val(group_of), |row| prefetch(group_of, row), read),
-        );
+        let mut groups =
+            keyed.as_ref().map_or_else(|| vec![1; rows], |keyed| map_prefetched(keyed.values(), group_of, read));
         groups.iter_mut().zip(&points.is_v6).for_each(|(group, &is_v6)| *group = *group << 1 | u32::from(is_v6));
         for nulls in points.nulls.iter().chain(keyed.as_ref().and_then(Array::nulls)) {
             (!nulls.inner()).set_indices().for_each(|row| groups[row] = 0);
@@ -151,13 +150,13 @@ impl Sections<'_> {
         let bucket = |group: usize| {
             all_groups.get(group).copied().unwrap_or_default().bucket(heads.next().copied().unwrap_or(0))
         };
-        let homes = map_prefetched(groups, size_of_val(all_groups), |group| prefetch(all_groups, group), bucket);
+        let homes = map_prefetched(groups, all_groups, bucket);
         let limit = (steps.len() - WINDOW) as u32;
         let span = |bucket: usize| match buckets.get(bucket..bucket + 2) {
             Some(&[start, end]) if start <= end && end <= limit => (start, end - start),
             _ => (0, 0),
         };
-        let spans = map_prefetched(&homes, size_of_val(buckets), |bucket| prefetch(buckets, bucket), span);
+        let spans = map_prefetched(&homes, buckets, span);
 
         let mut positions = Vec::with_capacity(spans.len());
         let hint = |&(start, _): &(u32, u32)| {
@@ -181,7 +180,7 @@ impl Sections<'_> {
             }
             self.settle_tie(start..end, points.get(row), tail_words)
         };
-        with_prefetch(&spans, size_of_val(steps), hint, |burst| positions.extend(burst.map(search)));
+        with_prefetch(&spans, steps, hint, |burst| positions.extend(burst.map(search)));
         positions
     }
 

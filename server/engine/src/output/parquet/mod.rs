@@ -1,5 +1,7 @@
 //! Parquet, encoded a row group at a time, with each column's encoding chosen from its first values.
 
+mod chunk;
+mod numbers;
 mod page;
 mod text;
 mod values;
@@ -10,17 +12,17 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
-use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::{Compression, Encoding, Type};
-use parquet::column::writer::ColumnCloseResult;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 use refmap_ingest::{BATCH_ROWS, conform};
 use refmap_store::plain_type;
 
+use self::chunk::Encoded;
+use self::numbers::NumberWriter;
 use self::text::TextWriter;
 use crate::{Error, Result};
 
@@ -31,12 +33,13 @@ const SAMPLE_ROWS: usize = 1024;
 pub(crate) struct RowGroup(Vec<LeafChunk>);
 
 enum LeafChunk {
-    Text(Bytes, ColumnCloseResult),
+    Own(Encoded),
     Other(ArrowColumnChunk),
 }
 
 enum LeafWriter {
     Text(Box<TextWriter>),
+    Numbers(Box<NumberWriter>),
     Other(Box<ArrowColumnWriter>),
 }
 
@@ -110,6 +113,9 @@ impl ParquetEncoding {
                 DataType::Utf8 => {
                     LeafWriter::Text(TextWriter::new(self.leaves.column(leaf), is_distinct[column]).into())
                 }
+                other if !is_distinct[column] && NumberWriter::takes(other, &self.leaves.column(leaf)) => {
+                    LeafWriter::Numbers(NumberWriter::new(self.leaves.column(leaf)).into())
+                }
                 _ => LeafWriter::Other(Box::new(writer)),
             }
         };
@@ -127,8 +133,8 @@ fn is_mostly_distinct(array: &ArrayRef) -> bool {
         other => other.primitive_width().map(|width| &data.buffers()[0][(data.offset() + row) * width..][..width]),
     };
     let present = sample.len() - sample.null_count();
-    let distinct: HashSet<&[u8], foldhash::fast::RandomState> =
-        (0..sample.len()).filter(|&row| sample.is_valid(row)).filter_map(value).collect();
+    let mut distinct = HashSet::with_capacity_and_hasher(present, foldhash::fast::RandomState::default());
+    distinct.extend((0..sample.len()).filter(|&row| sample.is_valid(row)).filter_map(value));
     distinct.len() * 100 > present * 99
 }
 
@@ -160,7 +166,8 @@ impl<'a> RowGroupEncoder<'a> {
         for (leaf, writer) in self.writers.iter_mut().enumerate() {
             let column = self.encoding.leaves.get_column_root_idx(leaf);
             bytes += match writer {
-                LeafWriter::Text(writer) => writer.write(&columns[column]).map(|()| writer.memory_size())?,
+                LeafWriter::Text(writer) => writer.write(&columns[column]).map(|()| writer.chunk.memory_size())?,
+                LeafWriter::Numbers(writer) => writer.write(&columns[column]).map(|()| writer.chunk.memory_size())?,
                 LeafWriter::Other(writer) => {
                     if leaves.len() == 0 {
                         leaves = compute_leaves(&fields[column], &columns[column])?.into_iter();
@@ -179,7 +186,8 @@ impl<'a> RowGroupEncoder<'a> {
             return Ok(None);
         }
         let close = |writer| match writer {
-            LeafWriter::Text(writer) => writer.close().map(|(bytes, description)| LeafChunk::Text(bytes, description)),
+            LeafWriter::Text(writer) => writer.close().map(LeafChunk::Own),
+            LeafWriter::Numbers(writer) => writer.close().map(LeafChunk::Own),
             LeafWriter::Other(writer) => Ok(LeafChunk::Other(writer.close()?)),
         };
         Ok(Some(RowGroup(self.writers.drain(..).map(close).collect::<Result<_>>()?)))
@@ -196,7 +204,7 @@ impl<W: Write + Send> ParquetFile<W> {
     pub fn append(&mut self, RowGroup(columns): RowGroup) -> Result<()> {
         let mut row_group = self.0.next_row_group()?;
         columns.into_iter().try_for_each(|column| match column {
-            LeafChunk::Text(bytes, description) => row_group.append_column(&bytes, description),
+            LeafChunk::Own((bytes, description)) => row_group.append_column(&bytes, description),
             LeafChunk::Other(chunk) => chunk.append_to_row_group(&mut row_group),
         })?;
         row_group.close()?;

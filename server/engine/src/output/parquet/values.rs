@@ -1,8 +1,6 @@
-//! Text values on their way into Parquet pages: their bounds, and their dictionary.
+//! Text values on their way into Parquet pages, and their bounds.
 
-use std::collections::HashMap;
-
-use arrow::array::{ArrayRef, StringArray};
+use arrow::array::StringArray;
 
 /// A value together with whatever follows it in its buffer, so that a fixed number of bytes can be read at once.
 #[derive(Clone, Copy)]
@@ -18,8 +16,17 @@ impl<'a> Value<'a> {
         Self { from_start: &values.value_data()[start as usize..], length: (end - start) as usize }
     }
 
-    fn bytes(self) -> &'a [u8] {
+    #[inline(always)]
+    pub fn bytes(self) -> &'a [u8] {
         &self.from_start[..self.length]
+    }
+
+    /// A value of under 16 bytes as two words, the second of which is never all ones.
+    #[inline(always)]
+    pub fn as_short(self) -> Option<[u64; 2]> {
+        // The length fills the last byte, which such a value leaves free.
+        let words = |prefix: u128| [(prefix >> 64) as u64, prefix as u64 | self.length as u64];
+        (self.length < size_of::<u128>()).then(|| words(self.prefix()))
     }
 
     /// The first 16 bytes, padded with zeros, as a number that sorts as they do.
@@ -69,57 +76,5 @@ impl Bounds {
         };
         bound.0 = prefix;
         value.clone_into(&mut bound.1);
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Dictionary {
-    codes: HashMap<Box<[u8]>, u32, foldhash::fast::RandomState>,
-    /// The length of each entry, by its code.
-    pub lengths: Vec<u32>,
-    pub page: Vec<u8>,
-    /// Codes of short values that were seen lately, by their prefix and length.
-    recent: Vec<(u128, u32)>,
-    /// The values of the dictionary array being written, and the code of each that has been used.
-    pub shared: Option<(ArrayRef, Vec<u32>)>,
-}
-
-impl Dictionary {
-    const RECENT_BITS: u32 = 11;
-
-    #[inline(always)]
-    pub fn code(&mut self, value: Value<'_>, bounds: &mut Bounds) -> u32 {
-        if value.length >= size_of::<u128>() {
-            return self.intern(value, bounds);
-        }
-        // The length fills the last byte, which a short value leaves free. With one added, no key is zero.
-        let key = value.prefix() | (value.length as u128 + 1);
-        let folded = ((key >> 64) as u64).swap_bytes() ^ (key as u64).rotate_left(29);
-        let slot = (folded.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - Self::RECENT_BITS)) as usize;
-        match self.recent.get(slot) {
-            Some(&(known, code)) if known == key => code,
-            _ => {
-                let code = self.intern(value, bounds);
-                self.recent.resize(1 << Self::RECENT_BITS, (0, 0));
-                self.recent[slot] = (key, code);
-                code
-            }
-        }
-    }
-
-    fn intern(&mut self, value: Value<'_>, bounds: &mut Bounds) -> u32 {
-        self.codes.get(value.bytes()).copied().unwrap_or_else(|| {
-            let code = self.push(value, bounds);
-            self.codes.insert(value.bytes().into(), code);
-            code
-        })
-    }
-
-    /// Adds an entry without looking for an equal one.
-    pub fn push(&mut self, value: Value<'_>, bounds: &mut Bounds) -> u32 {
-        bounds.include(value);
-        push_plain(&mut self.page, value);
-        self.lengths.push(value.length as u32);
-        self.lengths.len() as u32 - 1
     }
 }

@@ -1,0 +1,48 @@
+//! Types without their encodings: no dictionaries, run ends or views.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::DataType::{self, *};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::error::ArrowError;
+
+/// The type without its encoding, which can differ from file to file and from batch to batch.
+pub fn plain_type(data_type: &DataType) -> DataType {
+    match data_type {
+        Dictionary(_, values) => plain_type(values),
+        RunEndEncoded(_, values) => plain_type(values.data_type()),
+        LargeUtf8 | Utf8View => Utf8,
+        LargeBinary | BinaryView => Binary,
+        other => other.clone(),
+    }
+}
+
+/// The schema of rows that leave as Arrow, with every column nullable. A few views would carry all their buffers
+/// along, a file cannot change a dictionary, and some drivers reject both.
+pub fn plain_schema(schema: &Schema) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| plain_field(field).as_ref().clone().with_nullable(true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+fn plain_field(field: &FieldRef) -> FieldRef {
+    let retyped = |data_type: &DataType| Arc::new(field.as_ref().clone().with_data_type(data_type.clone()));
+    retyped(&match &plain_type(field.data_type()) {
+        List(item) | ListView(item) => List(plain_field(item)),
+        LargeList(item) | LargeListView(item) => LargeList(plain_field(item)),
+        FixedSizeList(item, size) => FixedSizeList(plain_field(item), *size),
+        Map(entries, is_sorted) => Map(plain_field(entries), *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(plain_field).collect()),
+        other => other.clone(),
+    })
+}
+
+/// A value that does not fit is an error.
+pub fn cast_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = batch.columns().iter().zip(schema.fields());
+    let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)
+}
