@@ -31,6 +31,7 @@ ROWS = [
     ("python_events_per_s", "  the same from Python", True),
     ("small_batch_ms", "A batch of 10,000, ms", False),
     ("python_small_batch_ms", "  the same from Python", False),
+    ("line_ns", "A cache line at random, ns", False),
     ("output_mb", "Parquet written, MiB", False),
     ("peak_mb", "Peak private memory, MiB", False),
     ("load_s", "Load, s", False),

@@ -1,9 +1,9 @@
 """Each interface beside the peers, on one workload. Every result is checked against refmap's from Python."""
 
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -96,13 +96,20 @@ def command(
     for number, part in enumerate(pl.DataFrame(events).iter_slices(-(-len(events) // files))):
         writers = {"parquet": part.write_parquet, "csv": part.write_csv, "jsonl": part.write_ndjson}
         writers.get(reads, part.write_ipc)(source / f"{number:05}.{reads}")
+
+    def clear() -> None:
+        # Just after many files are deleted, ext4 is slow to create others.
+        if files > 1 and out.exists():
+            out.rename(tempfile.mkdtemp(dir=bench.folder))
+        shutil.rmtree(out, ignore_errors=True)
+
     job = ["enrich", bench.folder / pipeline, source, "--out", out, "--format", writes]
     works = {name: work for name, peer in bench.peers.items() if (work := peer.files(source, reads, out, writes))}
     seconds = bench.race(
         {"refmap": lambda: run_refmap(bench.store.path, *job)} | works,
         events,
         lambda _: READERS[writes](out / f"*.{writes}"),
-        partial(shutil.rmtree, out, ignore_errors=True),
+        clear,
     )
     interface = f"{'SQL' if pipeline.endswith('sql') else 'Command'}, {reads} to {writes}"
     return Cell(interface + (f", {files:,} files" if files > 1 else ""), len(events), seconds)

@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::datatypes::SchemaRef;
-
 use refmap_schemas::AsOf;
 
 use crate::{Result, Scalar};

@@ -23,6 +23,9 @@ __all__ = ["attach", "enrich", "map_partitions", "prepare"]
 
 T = TypeVar("T")
 
+# Each task reads the whole job's record, so many files share a task.
+_MAX_TASKS = 256
+
 
 def attach(
     client: Client,
@@ -62,7 +65,7 @@ def enrich(
     retries: int = 2,
     progress: Callable[[int, int], object] | None = None,
 ) -> Report:
-    """Enriches files into `out`, a task for each, and reports on them all. Calling it again resumes.
+    """Enriches files into `out`, and reports on them all. Calling it again resumes.
 
     Every host must reach `events` and `out` by the same names. `source` and `token` are short for calling `attach`
     first. `progress` is a function of the files done and the files in all.
@@ -75,10 +78,11 @@ def enrich(
     submit = cast(Any, client).submit
     # Dask would look through a list or a callable in each task's arguments.
     job = submit(_Job, pickle.dumps((files, out, format)), PortablePipeline(pipeline, Fleet()), pure=False)
-    tasks = [submit(_Job.run, job, number, retries=retries, pure=False) for number in range(1, len(files) + 1)]
+    count = min(len(files), _MAX_TASKS)
+    tasks = [submit(_Job.run, job, (number, count), retries=retries, pure=False) for number in range(1, count + 1)]
     for done, _ in enumerate(cast(Any, as_completed)(tasks), 1):
         if progress:
-            progress(done, len(tasks))
+            progress(done * len(files) // count, len(files))
     # One file's failure stops no other, so errors are raised only now.
     cast(Any, client).gather(tasks)
     return cast(Report, submit(_Job.run, job, None, retries=retries, pure=False).result())
@@ -88,9 +92,8 @@ class _Job:
     def __init__(self, description: bytes, pipeline: PortablePipeline) -> None:
         (self.files, self.out, self.format), self.pipeline = pickle.loads(description), pipeline
 
-    def run(self, number: int | None) -> Report:
+    def run(self, shard: tuple[int, int] | None) -> Report:
         """One shard or, for None, whatever is left."""
-        shard = None if number is None else (number, len(self.files))
         return self.pipeline.open().run(
             self.files, self.out, format=self.format, shard=shard, threads=1, progress=False
         )

@@ -9,7 +9,6 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyString, PyTuple};
 use pyo3_arrow::{PyArray, PyTable};
 use refmap_client::{Row, Scalar, to_array};
-
 use refmap_engine::Budget;
 
 use crate::error::Result;

@@ -106,9 +106,10 @@ fn retained_versions(manifest: &Manifest) -> HashSet<Uuid> {
 
 #[cfg(test)]
 mod tests {
+    use arrow::array::record_batch;
+
     use super::*;
     use crate::TableWriter;
-    use arrow::array::record_batch;
 
     #[test]
     fn after_the_grace_period_only_the_previous_version_is_retained() {

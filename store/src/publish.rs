@@ -10,7 +10,6 @@ use uuid::Uuid;
 
 use crate::lease::ignore_missing;
 use crate::store::{CURRENT, Lock, MANIFEST, SCRATCH, VERSIONS, table_name};
-
 use crate::{Error, Result, Retention, SealedTable, Snapshot, Store};
 
 /// The right to build some tables, so that processes that all find a table stale build it once.

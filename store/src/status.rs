@@ -4,7 +4,6 @@ use refmap_schemas::status::{ArrayStatus, ColumnStatus, OldVersion, Status, Tabl
 use refmap_schemas::{DATA_FILE, IndexSpec, RetiredVersion, TableEntry, TableName};
 
 use crate::holders::Holders;
-
 use crate::{Error, Result, SharedArray, Store, describe_type};
 
 impl Store {

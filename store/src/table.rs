@@ -110,6 +110,11 @@ impl Table {
         self.version.columns.stored()
     }
 
+    /// The position of every column.
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.schema().fields().len()).collect()
+    }
+
     pub fn column_position(&self, name: &str) -> Result<usize> {
         Ok(find_name("column", name, self.schema().fields().iter().map(|field| field.name().as_str()))?)
     }

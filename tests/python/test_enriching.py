@@ -183,12 +183,13 @@ def test_a_pandas_result_is_independent_and_its_own_columns_are_untouched(open_p
 
 
 def test_a_function_may_fill_one_buffer_again_and_again(open_pipeline):
-    buffer = np.zeros(10_000)
+    buffer = np.zeros(200_000)
     functions = {"f": lambda q: np.multiply(q.to_numpy(), 2, out=buffer[: len(q)])}
     result = open_pipeline('stage = [{ derive = "f(q) AS r" }]', functions=functions)(
-        {"q": np.arange(50_000.0)}, threads=1
+        {"q": np.arange(200_000.0)}, threads=1
     )
-    np.testing.assert_array_equal(result["r"], 2 * np.arange(50_000))
+    assert result["r"].num_chunks > 1
+    np.testing.assert_array_equal(result["r"], 2 * np.arange(200_000))
 
 
 def test_leaving_a_stream_early_lets_python_exit(project):

@@ -1,19 +1,21 @@
 //! `refmap-bench STORE PIPELINE EVENTS RUNS` prints the median rate from memory to memory, and the median time of
 //! one small batch. Results are plain Arrow arrays. The rate is given both for dropping them as they arrive, and for
-//! keeping them all.
+//! keeping them all. It also times one read of a cache line at random, which is the floor of a lookup.
 
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, UInt32Array};
 use refmap_engine::{EnrichOptions, Enricher, Output, Pipeline};
-use refmap_ingest::{Hints, Source, find_files};
-use refmap_store::Store;
+use refmap_ingest::{BATCH_ROWS, Hints, Source, find_files};
+use refmap_store::{Snapshot, Store};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SMALL_BATCH_ROWS: usize = 10_000;
+const LARGE_BYTES: u64 = 4 << 20;
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -38,6 +40,7 @@ fn main() -> Result<()> {
         "memory_events_per_s": rows as f64 / streamed,
         "kept_events_per_s": rows as f64 / kept,
         "small_batch_ms": 1000.0 * small,
+        "line_ns": line_seconds(enricher.snapshot())?.map(|seconds| 1e9 * seconds),
     });
     println!("{figures}");
     Ok(())
@@ -54,6 +57,29 @@ fn read_all(store: &Store, events: &str) -> Result<Vec<RecordBatch>> {
         })?;
     }
     Ok(batches)
+}
+
+/// The time of each value of a gather. Large columns take turns, so that none stays in cache. None if they are few.
+fn line_seconds(snapshot: &Snapshot) -> Result<Option<f64>> {
+    let mut columns = Vec::new();
+    for name in snapshot.manifest().tables.keys() {
+        let table = snapshot.table(name.as_str())?;
+        let is_large = |&column: &usize| {
+            table.schema().field(column).data_type().is_numeric() && table.column_extent(column).bytes() > LARGE_BYTES
+        };
+        columns.extend(table.all_columns().into_iter().filter(is_large).map(|column| (table.clone(), column)));
+    }
+    let round = |round: u64| {
+        let mut seconds = 0.0;
+        for (table, column) in &columns {
+            let row = |turn: u64| (xxh3_64_with_seed(&turn.to_le_bytes(), round) % table.num_rows() as u64) as u32;
+            let (rows, start) = (UInt32Array::from_iter_values((0..BATCH_ROWS as u64).map(row)), Instant::now());
+            table.gather(*column, &rows)?;
+            seconds += start.elapsed().as_secs_f64();
+        }
+        Ok(seconds / (columns.len() * BATCH_ROWS) as f64)
+    };
+    (columns.len() >= 8).then(|| median((0..200).map(round))).transpose()
 }
 
 fn time(enricher: &Enricher, batches: &[RecordBatch], keeps: bool) -> Result<f64> {

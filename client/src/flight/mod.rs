@@ -31,13 +31,13 @@ use refmap_schemas::offer::FileTarget;
 use refmap_schemas::status::Status;
 use refmap_schemas::wire::{ABORT, Statement, TableInfo};
 pub use refmap_schemas::wire::{ArrayTarget, ErrorKind, PipelineTarget, TableTarget, Target};
+use refmap_store::plain_schema;
 use tonic::Streaming;
 
 use self::codec::{batch_messages, decode, schema_message};
 use self::connection::Connection;
 pub use self::connection::{Options, is_loopback};
 pub use self::error::{Error, Result};
-use refmap_store::plain_schema;
 
 /// A connection, which is opened on first use and again if it breaks. Results have at least one batch.
 #[derive(Clone)]

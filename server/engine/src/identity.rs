@@ -48,7 +48,7 @@ pub(crate) fn hash_rows(columns: &[ArrayRef], rows: usize) -> Result<Vec<u128>> 
 
 /// Hands over all of a table, in order.
 pub(crate) fn scan(table: &Table, mut consume: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-    let (columns, rows) = (Vec::from_iter(0..table.schema().fields().len()), table.num_rows() as u32);
+    let (columns, rows) = (table.all_columns(), table.num_rows() as u32);
     for start in (0..rows).step_by(BATCH_ROWS) {
         let ids = UInt32Array::from_iter_values(start..rows.min(start + BATCH_ROWS as u32));
         table.gather_batches(&columns, &ids)?.into_iter().try_for_each(&mut consume)?;

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use refmap_schemas::nearest_name;
-
 use refmap_store::{Lease, Store};
 
 use crate::objects::{Object, find_objects, is_url};

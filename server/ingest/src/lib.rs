@@ -9,6 +9,7 @@
 mod error;
 mod files;
 mod format;
+mod input;
 mod objects;
 mod opened;
 mod parallel;

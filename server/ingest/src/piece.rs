@@ -8,7 +8,7 @@ use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 
 use crate::format::Format;
-use crate::source::{BLOCK_BYTES, Contents, Input};
+use crate::input::{BLOCK_BYTES, Contents, Input};
 use crate::text::{Block, Cell, Failure, TextFile, Wanted, build_column, misfit};
 use crate::typed::{PIECE_ROWS, ParquetFile, RowRange, conform_column, ipc_batches};
 use crate::{BATCH_ROWS, Error, Place, Result, Source};

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use refmap_schemas::{ColumnType, DecimalMark, ReadSettings, find_name};
 use refmap_store::{describe_type, plain_type};
 
-use crate::source::{Contents, Input};
+use crate::input::{Contents, Input};
 use crate::text::{Cell, Guess, Locale, Preference, Reading, Shape};
 use crate::typed::common_type;
 use crate::{Error, MAX_COLUMNS, Result};

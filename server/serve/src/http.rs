@@ -115,8 +115,7 @@ async fn lookup(State(server): Shared, headers: HeaderMap, uri: Uri) -> Response
         if rows.is_null(0) {
             return Err(Error::new(ErrorKind::NotFound, format!("no row of `{}` has that key", table.name())));
         }
-        let (row, mut json) =
-            (table.answer(&(0..table.schema().fields().len()).collect::<Vec<_>>(), &rows)?, Vec::new());
+        let (row, mut json) = (table.answer(&table.all_columns(), &rows)?, Vec::new());
         Output::Encoded(Format::JsonLines, Box::new(&mut json))
             .write_all(&row[0].schema(), row.into_iter().map(Ok))
             .map_err(engine_error)?;

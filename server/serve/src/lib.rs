@@ -14,6 +14,7 @@ mod replica;
 mod server;
 mod sql;
 mod tickets;
+mod tls;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -1,7 +1,6 @@
 //! Opens the ports, runs until a signal, and drains.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -11,26 +10,20 @@ use axum::serve::Listener;
 use futures::FutureExt;
 use refmap_client::flight::codec::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
 use refmap_schemas::wire::ErrorKind;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::server::TlsStream;
 use tonic::transport::server::TcpIncoming;
 use tower::util::MapResponseLayer;
 
 use crate::flight::{Flight, swap_body};
 use crate::refresh::keep_fresh;
 use crate::server::Server;
+use crate::tls::{TlsPort, acceptor};
 use crate::{Config, Error, Result};
 
 const DRAIN_TIME: Duration = Duration::from_secs(25);
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// A client that has vanished is found out by a ping.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 /// Blocking clients answer pings only while they are in a call.
@@ -145,56 +138,4 @@ async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
         failure(format!("cannot listen on {address}: {error}\nhint: give another address with {flag}"))
     })
-}
-
-fn acceptor((chain, key): &(PathBuf, PathBuf), protocol: &[u8]) -> Result<TlsAcceptor> {
-    let unreadable = |file: &PathBuf, error| Error::invalid(format!("cannot read {} as PEM: {error}", file.display()));
-    let certificates =
-        CertificateDer::pem_file_iter(chain).and_then(Iterator::collect).map_err(|error| unreadable(chain, error))?;
-    let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
-    let config =
-        ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions();
-    let config = config.map_err(failure)?.with_no_client_auth().with_single_cert(certificates, private);
-    let mut config = config.map_err(|error| Error::invalid(format!("cannot use {}: {error}", chain.display())))?;
-    config.alpn_protocols = vec![protocol.into()];
-    Ok(Arc::new(config).into())
-}
-
-/// Accepts TLS connections. Handshakes run side by side, so a slow one holds up no other.
-struct TlsPort {
-    port: TcpListener,
-    acceptor: TlsAcceptor,
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
-}
-
-impl TlsPort {
-    fn new(port: TcpListener, acceptor: TlsAcceptor) -> Self {
-        Self { port, acceptor, handshakes: JoinSet::new() }
-    }
-}
-
-impl Listener for TlsPort {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = Listener::accept(&mut self.port) => {
-                    let _ = stream.set_nodelay(true);
-                    let handshake = tokio::time::timeout(HANDSHAKE_TIME, self.acceptor.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
-                }
-                Some(outcome) = self.handshakes.join_next() => {
-                    if let Ok(Some(connection)) = outcome {
-                        return connection;
-                    }
-                }
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.port.local_addr()
-    }
 }

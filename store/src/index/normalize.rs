@@ -10,8 +10,7 @@ use icu_casemap::CaseMapper;
 use icu_normalizer::ComposingNormalizer;
 use refmap_schemas::Normalization::{self, *};
 
-use crate::Result;
-use crate::plain_type;
+use crate::{Result, plain_type};
 
 /// Text in its normal form. Other types come back as they are.
 pub fn normalize(values: &ArrayRef, rules: &[Normalization]) -> Result<ArrayRef> {

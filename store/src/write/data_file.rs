@@ -4,7 +4,6 @@ use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
-
 use refmap_schemas::FileEntry;
 
 use super::column::{Body, ColumnWriter, Part};

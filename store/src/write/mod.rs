@@ -21,13 +21,11 @@ use uuid::Uuid;
 pub(crate) use self::blocks::{BLOCK_BYTES, BlockWriter, make_read_only};
 use self::data_file::DataFileWriter;
 pub(crate) use self::framing::{ALIGNMENT, Framing};
-
 pub(crate) use self::spool::Spool;
 use crate::index::{Built, Tuning, build_index, resolve_index};
 use crate::ipc::Layout;
 use crate::mapping::Mapping;
 use crate::publish::sync_directory;
-
 use crate::{Error, Lease, Result, Snapshot, Store, used_bytes};
 
 /// Batches are spooled in slices of about this size, however large they arrive.

@@ -1,3 +1,5 @@
+//! `inspect`.
+
 use anyhow::Result;
 use indicatif::HumanCount;
 use refmap_engine::inspect;

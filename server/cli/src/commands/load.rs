@@ -1,3 +1,5 @@
+//! `load`.
+
 use std::time::Instant;
 
 use anyhow::{Result, bail};

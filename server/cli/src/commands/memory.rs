@@ -1,3 +1,5 @@
+//! `warm`.
+
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use refmap_store::Extent;

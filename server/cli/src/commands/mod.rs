@@ -4,9 +4,11 @@ mod enrich;
 mod inspect;
 mod load;
 mod memory;
+mod prepared;
 mod query;
 mod replica;
 mod serve;
+mod status;
 mod store;
 mod summary;
 mod versions;
@@ -68,7 +70,7 @@ pub fn run(cli: Cli) -> Result<()> {
         Command::Explain(arguments) => enrich::explain(&context, *arguments),
         Command::Get(arguments) => query::get(&context, arguments),
         Command::Sql(arguments) => query::sql(&context, arguments),
-        Command::Status { json, server } => store::status(&context, json, &server),
+        Command::Status { json, server } => status::run(&context, json, &server),
         Command::Serve(arguments) => serve::run(&context, *arguments),
         Command::Pull(arguments) => replica::pull(&context, arguments),
         Command::Push { url, names } => replica::push(&context, &url, names),

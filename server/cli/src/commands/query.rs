@@ -1,3 +1,5 @@
+//! `get` and `sql`.
+
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -36,10 +38,7 @@ fn get_local(context: &Context, name: &str, asof: AsOf, parts: &[ArrayRef]) -> R
         refmap_store::Error::KeyParts { .. } => misuse("get", &error.to_string()),
         other => other.into(),
     })?;
-    let row = table.gather_batches(
-        &(0..table.schema().fields().len()).collect::<Vec<_>>(),
-        &table.matches(&rows)?.concat().into(),
-    )?;
+    let row = table.gather_batches(&table.all_columns(), &table.matches(&rows)?.concat().into())?;
     Ok((table.probe_names(), rows.is_valid(0).then_some(row)))
 }
 

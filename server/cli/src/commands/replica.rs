@@ -1,3 +1,5 @@
+//! `pull` and `push`.
+
 use std::time::Instant;
 
 use anyhow::Result;

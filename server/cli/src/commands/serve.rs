@@ -1,5 +1,6 @@
-use std::io::{IsTerminal, stderr};
+//! `serve`.
 
+use std::io::{IsTerminal, stderr};
 use std::sync::Arc;
 
 use anyhow::Result;

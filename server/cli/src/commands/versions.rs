@@ -1,3 +1,5 @@
+//! `history`, `diff`, `rollback` and `verify`.
+
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use indicatif::HumanCount;

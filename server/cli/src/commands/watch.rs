@@ -9,7 +9,7 @@ use refmap_engine::Folder;
 use refmap_ingest::{Error, SourceFile, find_files};
 use refmap_store::Snapshot;
 
-use super::enrich::Prepared;
+use super::prepared::Prepared;
 
 /// A file is taken to be whole once it has not changed for this long. If it does after all, its results are replaced.
 const SETTLING: Duration = Duration::from_secs(2);

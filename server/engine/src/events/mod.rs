@@ -9,9 +9,8 @@ use arrow::datatypes::SchemaRef;
 use refmap_ingest::{Piece, Source, in_order};
 
 use crate::output::{Chunk, Encoder, Encoding};
-use crate::paging;
 use crate::program::Counts;
-use crate::{Budget, Error, Program, Progress, Result};
+use crate::{Budget, Error, Program, Progress, Result, paging};
 
 /// Less work than this does not repay starting a thread.
 const MIN_TASK_ROWS: usize = 2048;

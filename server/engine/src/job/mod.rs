@@ -2,6 +2,7 @@
 
 mod execute;
 mod explain;
+mod folder;
 mod ledger;
 mod names;
 mod page;
@@ -19,6 +20,7 @@ use refmap_schemas::report::JobReport;
 use refmap_store::{Snapshot, Store};
 
 use self::execute::Planned;
+pub use self::folder::{Folder, Shard};
 use self::ledger::{Ledger, Work};
 pub use self::page::report_page;
 use self::place::Place;
@@ -28,7 +30,7 @@ use crate::events::Events;
 use crate::output::Encoding;
 use crate::reading::with_best_reading;
 use crate::widening::{survey, with_widening};
-use crate::{Budget, Diagnosis, Error, Format, Output, Pipeline, Progress, Result, check_match_rates};
+use crate::{Budget, Diagnosis, Error, Output, Pipeline, Progress, Result, check_match_rates};
 
 pub struct Job<'a> {
     pub pipeline: &'a Pipeline,
@@ -38,26 +40,6 @@ pub struct Job<'a> {
     pub budget: Budget,
     pub diagnosis: Diagnosis,
     pub progress: Arc<dyn Progress>,
-}
-
-/// Where a job writes one file for each input.
-#[derive(Clone, Debug)]
-pub struct Folder {
-    /// A path, or a URL in object storage.
-    pub path: PathBuf,
-    pub format: Format,
-    /// Remove all earlier results, and do everything again.
-    pub overwrite: bool,
-    /// Keep the earlier results of inputs that this job does not name.
-    pub append: bool,
-    pub shard: Option<Shard>,
-}
-
-/// One of several jobs that divide the same inputs, and write one folder. They count from one.
-#[derive(Clone, Copy, Debug)]
-pub struct Shard {
-    pub number: usize,
-    pub count: usize,
 }
 
 pub struct Outcome {
@@ -233,18 +215,4 @@ impl Job<'_> {
 enum Enriched {
     Done(Box<JobReport>),
     Again { is_widened: bool },
-}
-
-impl std::str::FromStr for Shard {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let parsed = text
-            .split_once('/')
-            .and_then(|(number, count)| Some(Self { number: number.parse().ok()?, count: count.parse().ok()? }));
-        let unfit = || Error::Invalid(format!("`{text}` is not a shard such as 3/8"));
-        let Self { number, count } = parsed.filter(|shard| shard.count >= shard.number.max(1)).ok_or_else(unfit)?;
-        // Kubernetes counts from 0, and other schedulers from 1.
-        Ok(Self { number: if number == 0 { count } else { number }, count })
-    }
 }

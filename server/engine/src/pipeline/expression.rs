@@ -1,7 +1,6 @@
 //! The text of a stage's expressions: column names as they are, or SQL.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -11,12 +10,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, when};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{self, Ident};
 use indexmap::IndexMap;
 use refmap_schemas::{NameError, Params, find_name};
 
 use crate::program::{Builder, Slot};
-use crate::sql::{bind_params, check_negations, parse_expression, spelled_columns};
+use crate::sql::{bind_params, check_negations, each_expression, parse_expression, spelled_columns};
 use crate::{Error, Result};
 
 /// The columns that a stage can see.
@@ -136,7 +135,7 @@ fn resolve_names(expression: &mut ast::Expr, columns: &Columns) -> Result<Column
         Err(NameError::Unknown { .. }) => Ok(None),
         Err(other) => Err(Error::from(other)),
     };
-    let mut visit = |node: &mut ast::Expr| {
+    each_expression(expression, |node| {
         match node {
             ast::Expr::Identifier(name) => *name = resolve(&name.value)?.unwrap_or(name.clone()),
             ast::Expr::CompoundIdentifier(parts) => {
@@ -152,8 +151,6 @@ fn resolve_names(expression: &mut ast::Expr, columns: &Columns) -> Result<Column
             _ => {}
         }
         Ok(())
-    };
-    let outcome =
-        visit_expressions_mut(expression, |node| visit(node).map_or_else(ControlFlow::Break, ControlFlow::Continue));
-    outcome.break_value().map_or(Ok(used), Err)
+    })?;
+    Ok(used)
 }

@@ -1,20 +1,21 @@
-//! A pipeline file, and the plan that it gives for some events.
+//! A pipeline file.
 
 mod expression;
 mod lookup;
+mod plan;
 mod stages;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use refmap_schemas::{Lines, Param, PipelineSpec, ReadSettings, Stage};
-use refmap_store::{Snapshot, describe_type, split_address};
+use refmap_store::{Snapshot, split_address};
 
+pub(crate) use self::plan::Plan;
 use crate::events::Events;
-use crate::sql::{Planned, Query, SqlOptions, plan_sql};
-use crate::{Budget, Error, Function, Program, Result, TableRequest, TableSource};
+use crate::sql::{Planned, SqlOptions, plan_sql};
+use crate::{Budget, Error, Function, Result, TableRequest, TableSource};
 
 /// Far above any real pipeline or query.
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -31,15 +32,6 @@ pub struct Pipeline {
     functions: Vec<Arc<dyn Function>>,
     /// Whether its stages note each value that they see.
     is_traced: bool,
-}
-
-pub(crate) enum Plan {
-    /// The whole job is one program over these columns of the events.
-    Program {
-        program: Arc<Program>,
-        columns: Vec<usize>,
-    },
-    Query(Box<Query>),
 }
 
 impl Pipeline {
@@ -225,50 +217,4 @@ fn read_text(path: &Path) -> Result<String> {
         return Err(Error::Invalid(format!("{} is over 4 MiB, too large for a pipeline\n{hint}", path.display())));
     }
     Ok(fs_err::read_to_string(path)?.trim_start_matches('\u{FEFF}').to_owned())
-}
-
-impl Plan {
-    pub fn schema(&self) -> &SchemaRef {
-        match self {
-            Self::Program { program, .. } => program.schema(),
-            Self::Query(query) => query.schema(),
-        }
-    }
-
-    /// The event columns that it reads at all.
-    pub fn read_columns(&self) -> Vec<usize> {
-        match self {
-            Self::Program { columns, .. } => columns.clone(),
-            Self::Query(query) => query.event_columns(),
-        }
-    }
-
-    pub fn is_row_by_row(&self) -> bool {
-        !matches!(self, Self::Query(query) if !query.is_row_by_row())
-    }
-
-    /// The event columns that some stage depends on.
-    pub fn needed_columns(&self) -> Vec<usize> {
-        match self {
-            Self::Program { program, columns } => {
-                let inputs = program.input_columns();
-                program
-                    .needed_columns()
-                    .filter_map(|needed| Some(columns[inputs.binary_search(&needed).ok()?]))
-                    .collect()
-            }
-            Self::Query(query) => query.event_columns(),
-        }
-    }
-
-    pub fn explain(&self, events: &Events) -> Result<String> {
-        let plan = match self {
-            Self::Program { program, columns } => format!("{program}\n  {}\n", events.describe(columns)),
-            Self::Query(query) => query.explain()?,
-        };
-        let column = |field: &Arc<arrow::datatypes::Field>| {
-            format!("  {}: {}\n", field.name(), describe_type(field.data_type()))
-        };
-        Ok(format!("{plan}\nOutput:\n{}", self.schema().fields().iter().map(column).collect::<String>()))
-    }
 }

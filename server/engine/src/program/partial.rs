@@ -34,7 +34,7 @@ impl Step {
             Op::Probe(table) => (table, table.index_extents()),
             Op::Gather(table, column) | Op::GatherLists(table, column) => (table, vec![table.column_extent(*column)]),
             Op::GatherRow(table) => {
-                (table, (0..table.schema().fields().len()).map(|at| table.column_extent(at)).collect())
+                (table, table.all_columns().into_iter().map(|at| table.column_extent(at)).collect())
             }
             _ => return None,
         })

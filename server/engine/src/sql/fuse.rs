@@ -9,11 +9,12 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Extension, Filter, LogicalPlan, Projection, when};
-
 use refmap_schemas::report::StageKind;
 
+use super::conditions::is_self_contained;
 use super::exec::Fused;
-use super::join::{Adds, IndexedJoin, Keep, is_self_contained, match_join};
+use super::indexed::{Adds, IndexedJoin, Keep};
+use super::join::match_join;
 use super::node::{FusedNode, unnumbered_events};
 use crate::Result;
 use crate::function::as_lookup;

@@ -9,7 +9,8 @@ use datafusion::logical_expr::expr::{Cast, TryCast};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, TableScan};
 
-use super::provider::{EventsProvider, provider_of, scanned_columns};
+use super::events::EventsProvider;
+use super::provider::{provider_of, scanned_columns};
 
 /// How many definitions to follow for one value. Chains that use each result twice would otherwise explode.
 const MAX_STEPS: usize = 2000;

@@ -13,8 +13,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNode, UserDe
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 
+use super::events::EventsProvider;
 use super::exec::{Fused, FusedLookupExec};
-use super::provider::{EventsProvider, provider_of, scanned_columns};
+use super::provider::{provider_of, scanned_columns};
 use super::session::threads_of;
 
 /// The provider and its columns, if this is a plain scan of the events.

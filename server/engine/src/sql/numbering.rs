@@ -9,8 +9,9 @@ use datafusion::common::Result;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Projection, ident};
 
+use super::events::{EventsProvider, ROW_NUMBER};
 use super::lineage::event_scans;
-use super::provider::{EventsProvider, ROW_NUMBER, provider_of, scanned_columns};
+use super::provider::{provider_of, scanned_columns};
 
 /// The plan with the number as a last column, or None if it is not row by row.
 pub(super) fn number_rows(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {

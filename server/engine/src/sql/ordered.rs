@@ -8,7 +8,8 @@ use datafusion::logical_expr::{AsOfMatch, BinaryExpr, Cast, Expr, ExprSchemable,
 use refmap_schemas::{AsOf, Direction, IndexKind, Overlaps};
 use refmap_store::{Search, Table};
 
-use super::join::{IndexedJoin, is_self_contained};
+use super::conditions::is_self_contained;
+use super::indexed::IndexedJoin;
 
 /// Completes an ASOF JOIN whose key has been matched.
 pub(super) fn match_asof(join: &mut IndexedJoin<'_>, condition: &AsOfMatch) -> Result<(), String> {

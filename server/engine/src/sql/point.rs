@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::logical_expr::Expr;
 use refmap_store::Table;
 
-use super::join::{differs_from_sql, lossless_column};
+use super::conditions::{differs_from_sql, lossless_column, possible_values};
 use crate::Result;
 
 /// Past this many combinations of the parts of a key, scanning is as good.
@@ -48,22 +48,4 @@ fn rows_by_key(table: &Table, filters: &[Expr]) -> Result<Option<UInt32Array>> {
     }
     let rows: BTreeSet<u32> = table.matches(&table.probe(&combinations)?)?.concat().into_iter().collect();
     Ok(Some(UInt32Array::from_iter_values(rows)))
-}
-
-/// Values of which the column must have one, if the condition is to hold.
-pub(super) fn possible_values(condition: &Expr, is_column: &dyn Fn(&Expr) -> bool) -> Option<Vec<ScalarValue>> {
-    let literal = |side: &Expr| side.as_literal().cloned();
-    match condition {
-        _ if is_column(condition) => Some(vec![true.into()]),
-        Expr::Not(negated) if is_column(negated) => Some(vec![false.into()]),
-        Expr::InList(list) if !list.negated && is_column(&list.expr) => list.list.iter().map(literal).collect(),
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-            Operator::Eq if is_column(left) => Some(vec![literal(right)?]),
-            Operator::Eq if is_column(right) => Some(vec![literal(left)?]),
-            Operator::And => possible_values(left, is_column).or_else(|| possible_values(right, is_column)),
-            Operator::Or => Some([possible_values(left, is_column)?, possible_values(right, is_column)?].concat()),
-            _ => None,
-        },
-        _ => None,
-    }
 }

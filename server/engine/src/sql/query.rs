@@ -20,9 +20,10 @@ use super::fuse::{Fusion, fuse};
 use super::lineage::{blank_numbers, event_scans, joined_to_text};
 use super::node::{FusedNode, FusedPlanner};
 use super::numbering::number_rows;
-use super::parse::{bind_params, parse_query, to_logical_plan};
-use super::provider::join_batch_rows;
+use super::parse::{bind_params, parse_query};
+use super::resolve::to_logical_plan;
 use super::session::{new_session, task_context};
+use super::stored::join_batch_rows;
 use crate::events::Events;
 use crate::{Budget, Diagnosis, Error, Function, Output, Program, Progress, Result};
 
@@ -94,6 +95,8 @@ pub(crate) fn plan_sql(
     let (mut statement, is_explain) = parse_query(sql)?;
     bind_params(&mut statement, &options.params)?;
     let mut state = new_session(options, snapshot)?;
+    // Tables are scanned in partitions already, and a round robin would queue without bound for a slow one.
+    state.config_mut().options_mut().optimizer.enable_round_robin_repartition = events.is_some();
     let written = to_logical_plan(statement, &state, snapshot, events, options)?;
     if events.is_some() && event_scans(&written).is_empty() {
         return Err(Error::Invalid(format!(

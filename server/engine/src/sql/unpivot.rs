@@ -1,23 +1,20 @@
 //! `UNPIVOT`, which DataFusion lacks, as two lists that are unnested side by side.
 
-use std::ops::ControlFlow;
-
-use datafusion::sql::sqlparser::ast::{self, Expr, NullInclusion, TableFactor, Value, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, Expr, NullInclusion, TableFactor, Value};
 
 use super::parse::parse_query;
+use super::walk::{Walker, walk};
 use crate::{Error, Result};
 
 pub(super) fn expand_unpivot(statement: &mut ast::Statement) -> Result<()> {
-    statement.visit(&mut Expander).break_value().map_or(Ok(()), Err)
+    walk(statement, &mut Expander)
 }
 
 struct Expander;
 
-impl VisitorMut for Expander {
-    type Break = Error;
-
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        expand(factor).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+impl Walker for Expander {
+    fn leave_table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        expand(factor)
     }
 }
 

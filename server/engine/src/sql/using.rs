@@ -3,19 +3,18 @@
 //! DataFusion keeps whichever side's key sorts first by table name, so after a LEFT JOIN `SELECT *` can show null in
 //! place of the event's own key. Here each such join becomes an ON join with the right side's key under a hidden name.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, ExcludeSelectItem, Expr, Ident, JoinConstraint, JoinOperator, ObjectName, Query,
     ReplaceSelectElement, ReplaceSelectItem, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableFactor,
-    VisitMut, VisitorMut, WildcardAdditionalOptions,
+    WildcardAdditionalOptions,
 };
 
 use super::parse::{parse_expression, parse_query};
+use super::walk::{Walker, walk};
 use crate::{Error, Result};
 
 pub(super) fn expand_using(statement: &mut ast::Statement) -> Result<()> {
-    statement.visit(&mut Expander { keys: 0 }).break_value().map_or(Ok(()), Err)
+    walk(statement, &mut Expander { keys: 0 })
 }
 
 struct Expander {
@@ -61,31 +60,23 @@ fn selects(body: &mut SetExpr) -> Vec<&mut Select> {
     }
 }
 
-impl VisitorMut for Expander {
-    type Break = Error;
-
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+impl Walker for Expander {
+    fn leave_query(&mut self, query: &mut Query) -> Result<()> {
         let is_single = matches!(*query.body, SetExpr::Select(_));
         for select in selects(&mut query.body) {
             let mut scope = Scope::default();
-            if let Err(error) = self.expand_joins(select, &mut scope) {
-                return ControlFlow::Break(error);
-            }
+            self.expand_joins(select, &mut scope)?;
             if scope.hidden.is_empty() {
                 continue;
             }
-            select.projection =
-                std::mem::take(&mut select.projection).into_iter().flat_map(|item| scope.expand_item(item)).collect();
-            let _ = (
-                select.selection.visit(&mut scope),
-                select.group_by.visit(&mut scope),
-                select.having.visit(&mut scope),
-            );
-            let _ = (
-                select.qualify.visit(&mut scope),
-                select.distinct.visit(&mut scope),
-                select.named_window.visit(&mut scope),
-            );
+            let items = std::mem::take(&mut select.projection).into_iter().map(|item| scope.expand_item(item));
+            select.projection = items.collect::<Result<Vec<_>>>()?.concat();
+            walk(&mut select.selection, &mut scope)?;
+            walk(&mut select.group_by, &mut scope)?;
+            walk(&mut select.having, &mut scope)?;
+            walk(&mut select.qualify, &mut scope)?;
+            walk(&mut select.distinct, &mut scope)?;
+            walk(&mut select.named_window, &mut scope)?;
             // In ORDER BY, a bare name means the result's column before any other.
             let is_selected = |name: &Ident| {
                 select.projection.iter().any(|item| {
@@ -94,14 +85,16 @@ impl VisitorMut for Expander {
                 })
             };
             scope.merged.retain(|(name, _)| !is_selected(name));
-            let _ = is_single.then(|| query.order_by.visit(&mut scope));
+            if is_single {
+                walk(&mut query.order_by, &mut scope)?;
+            }
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 
     /// Joins in brackets are not expanded, so the outer ones among them must not rely on it.
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        let refuse = |what: &str| ControlFlow::Break(Error::Invalid(format!("this SQL is not supported: {what}")));
+    fn enter_table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        let refuse = |what: &str| Err(Error::Invalid(format!("this SQL is not supported: {what}")));
         match factor {
             TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
                 refuse("TABLESAMPLE\nhint: filter with `random() < 0.01`")
@@ -113,10 +106,10 @@ impl VisitorMut for Expander {
                     side != Preserved::Neither && matches!(on, JoinConstraint::Using(_) | JoinConstraint::Natural)
                 }) {
                     true => refuse("an outer join with USING in brackets\nhint: write it with ON"),
-                    false => ControlFlow::Continue(()),
+                    false => Ok(()),
                 }
             }
-            _ => ControlFlow::Continue(()),
+            _ => Ok(()),
         }
     }
 }
@@ -144,7 +137,7 @@ fn constraint(operator: &mut JoinOperator) -> Option<(&mut JoinConstraint, Prese
 impl Expander {
     fn expand_joins(&mut self, select: &mut Select, scope: &mut Scope) -> Result<()> {
         for join in select.from.iter_mut().flat_map(|from| &mut from.joins) {
-            let _ = join.join_operator.visit(scope);
+            walk(&mut join.join_operator, scope)?;
             let Some((on, preserved)) = constraint(&mut join.join_operator) else { continue };
             let (names, table) = match (&*on, table_name(&join.relation)) {
                 (JoinConstraint::Using(names), Some(table)) => (names, table),
@@ -223,16 +216,16 @@ fn exclude<'a>(options: &mut WildcardAdditionalOptions, names: impl Iterator<Ite
 }
 
 impl Scope {
-    fn expand_item(&mut self, mut item: SelectItem) -> Vec<SelectItem> {
+    fn expand_item(&mut self, mut item: SelectItem) -> Result<Vec<SelectItem>> {
         let written = match &item {
             SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name.clone()),
             SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => parts.last().cloned(),
             _ => None,
         };
         let before = item.clone();
-        let _ = item.visit(self);
+        walk(&mut item, self)?;
         let is_changed = item != before;
-        match (item, written) {
+        Ok(match (item, written) {
             (SelectItem::UnnamedExpr(expr), Some(alias)) if is_changed => {
                 vec![SelectItem::ExprWithAlias { expr, alias }]
             }
@@ -270,28 +263,26 @@ impl Scope {
                 items
             }
             (item, _) => vec![item],
-        }
+        })
     }
 }
 
 /// Points each mention of a key at what it now means.
-impl VisitorMut for Scope {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+impl Walker for Scope {
+    fn enter_query(&mut self, query: &mut Query) -> Result<()> {
         let from = selects(&mut query.body).into_iter().flat_map(|select| &select.from);
         let factors =
             from.flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)));
         self.subqueries.push(factors.filter_map(table_name).collect());
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+    fn leave_query(&mut self, _: &mut Query) -> Result<()> {
         self.subqueries.pop();
-        ControlFlow::Continue(())
+        Ok(())
     }
 
-    fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
+    fn leave_expression(&mut self, expression: &mut Expr) -> Result<()> {
         match expression {
             Expr::Identifier(name) if self.subqueries.is_empty() => {
                 if let Some((_, merged)) = self.merged.iter().find(|(key, _)| is_same(key, name)) {
@@ -309,6 +300,6 @@ impl VisitorMut for Scope {
             }
             _ => {}
         }
-        ControlFlow::Continue(())
+        Ok(())
     }
 }

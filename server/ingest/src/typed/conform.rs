@@ -7,7 +7,6 @@ use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::TimeUnit;
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
-
 use refmap_store::plain_type;
 
 use crate::text::{Cell, Guess, Reading, Unfit, build_column, misfit};

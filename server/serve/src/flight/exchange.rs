@@ -14,8 +14,7 @@ use refmap_ingest::BATCH_ROWS;
 use refmap_schemas::find_name;
 use refmap_schemas::report::{StageReport, add_stages};
 use refmap_schemas::wire::{END_OF_BATCH, ErrorKind, Target};
-use refmap_store::plain_schema;
-use refmap_store::used_bytes;
+use refmap_store::{plain_schema, used_bytes};
 
 use super::tables::Selection;
 use super::{Incoming, Messages, messages};

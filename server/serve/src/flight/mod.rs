@@ -5,13 +5,13 @@ mod arrays;
 mod exchange;
 mod files;
 mod in_place;
+mod incoming;
 mod tables;
 mod upload;
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use arrow_flight::decode::{DecodedFlightData, DecodedPayload, FlightDataDecoder};
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, HandshakeResponse,
@@ -19,11 +19,12 @@ use arrow_flight::{
 };
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
-use refmap_client::flight::codec::{Outgoing, decode, schema_message};
+use refmap_client::flight::codec::{Outgoing, schema_message};
 use refmap_schemas::wire::Target;
 use tonic::{Request, Response, Status, Streaming};
 
 pub(crate) use self::in_place::swap_body;
+pub(crate) use self::incoming::Incoming;
 use crate::auth::{Access, presented_token};
 use crate::server::{Call, Server};
 use crate::{Error, Result, sql};
@@ -108,41 +109,6 @@ where
     F: Future<Output = Result<Vec<Outgoing>>> + Send + 'static,
 {
     all(vec![schema_message(schema)]).chain(tasks.buffered(ahead).map_ok(all).try_flatten()).boxed()
-}
-
-/// What a client sends in DoPut or DoExchange.
-pub(crate) struct Incoming(FlightDataDecoder);
-
-impl Incoming {
-    async fn open(mut messages: Streaming<FlightData>) -> Result<(FlightDescriptor, Self)> {
-        let first = messages.message().await?.unwrap_or_default();
-        let descriptor =
-            first.flight_descriptor.clone().ok_or_else(|| Error::invalid("the first message has no descriptor"))?;
-        Ok((descriptor, Self(decode(stream::iter([Ok(first)]).chain(messages)))))
-    }
-
-    /// None if the client sends nothing at all.
-    pub async fn schema(&mut self) -> Result<Option<SchemaRef>> {
-        while self.0.schema().is_none() && self.0.try_next().await?.is_some() {}
-        Ok(self.0.schema().cloned())
-    }
-
-    pub fn batches(self) -> BoxStream<'static, Result<arrow::array::RecordBatch>> {
-        let schema = self.0.schema().cloned();
-        let batch = move |message: DecodedFlightData| {
-            std::future::ready(match message.payload {
-                // Columns are found by position, once, so they must not change on the way.
-                DecodedPayload::RecordBatch(batch)
-                    if schema.as_ref().is_some_and(|schema| schema != batch.schema_ref()) =>
-                {
-                    Err(Error::invalid("the schema changed within the stream"))
-                }
-                DecodedPayload::RecordBatch(batch) => Ok(Some(batch)),
-                _ => Ok(None),
-            })
-        };
-        self.0.map_err(Error::from).try_filter_map(batch).boxed()
-    }
 }
 
 #[tonic::async_trait]

@@ -9,8 +9,7 @@ use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
 use futures::{StreamExt, stream};
 use refmap_client::flight::codec::{MESSAGE_BYTES, batch_messages};
 use refmap_schemas::wire::{TableInfo, TableTarget, Target};
-use refmap_store::Table;
-use refmap_store::plain_schema;
+use refmap_store::{Table, plain_schema};
 
 use super::{Messages, messages};
 use crate::server::Server;
@@ -37,7 +36,7 @@ impl Selection {
         }
         let columns = match &target.columns {
             Some(names) => names.iter().map(|name| table.column_position(name)).collect::<Result<_, _>>()?,
-            None => (0..table.schema().fields().len()).collect::<Vec<_>>(),
+            None => table.all_columns(),
         };
         let [start, end] = target.rows.unwrap_or([0, u64::MAX]);
         if start > end {

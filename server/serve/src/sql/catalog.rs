@@ -8,8 +8,7 @@ use arrow_flight::sql::metadata::{SqlInfoData, SqlInfoDataBuilder, XdbcTypeInfoD
 use arrow_flight::sql::{Command, CommandGetPrimaryKeys, SqlInfo, SqlSupportedTransaction};
 use refmap_engine::{CATALOG, SCHEMA};
 use refmap_schemas::wire::ErrorKind;
-use refmap_store::Snapshot;
-use refmap_store::plain_schema;
+use refmap_store::{Snapshot, plain_schema};
 
 use crate::server::Server;
 use crate::{Error, Result};

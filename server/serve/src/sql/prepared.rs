@@ -16,8 +16,7 @@ use prost::Message;
 use refmap_engine::Query;
 use refmap_schemas::wire::{ErrorKind, Statement};
 use refmap_schemas::{Param, Params};
-use refmap_store::plain_schema;
-use refmap_store::plain_type;
+use refmap_store::{plain_schema, plain_type};
 
 use super::{check_length, parse_handle, unpack};
 use crate::flight::Incoming;

@@ -9,8 +9,7 @@ use futures::{StreamExt, stream};
 use refmap_client::flight::codec::{Outgoing, batch_messages, schema_message};
 use refmap_engine::{Output, Progress, Query, SqlOptions};
 use refmap_schemas::wire::{ErrorKind, Statement};
-use refmap_store::Snapshot;
-use refmap_store::plain_schema;
+use refmap_store::{Snapshot, plain_schema};
 use tokio::sync::mpsc::{Sender, channel};
 use uuid::Uuid;
 

@@ -23,7 +23,7 @@ pub(super) struct TextWriter {
     pub chunk: ChunkWriter,
     entries: Entries,
     /// A short value is its own key. A long one's key is its hash, so a hit must be confirmed.
-    codes: HashMap<[u64; 2], u32, RandomState>,
+    codes: HashMap<u128, u32, RandomState>,
     /// The values of the dictionary array being written, and the code of each that has been used.
     shared: Option<(ArrayRef, Vec<u32>)>,
     text_bytes: usize,
@@ -79,7 +79,7 @@ impl TextWriter {
         codes.extend(rows.iter().map(|&row| {
             let value = Value::new(values, row);
             let short = value.as_short();
-            let key = short.unwrap_or_else(|| [known.hasher().hash_one(value.bytes()), u64::MAX]);
+            let key = short.unwrap_or_else(|| u128::from(known.hasher().hash_one(value.bytes())) << 8 | 0xFF);
             match known.get(&key) {
                 Some(&code) if short.is_some() || entries.get(code, dictionary) == value.bytes() => code,
                 _ => {

@@ -21,12 +21,10 @@ impl<'a> Value<'a> {
         &self.from_start[..self.length]
     }
 
-    /// A value of under 16 bytes as two words, the second of which is never all ones.
+    /// A value of under 16 bytes as a number, with its length in the last byte, which such a value leaves free.
     #[inline(always)]
-    pub fn as_short(self) -> Option<[u64; 2]> {
-        // The length fills the last byte, which such a value leaves free.
-        let words = |prefix: u128| [(prefix >> 64) as u64, prefix as u64 | self.length as u64];
-        (self.length < size_of::<u128>()).then(|| words(self.prefix()))
+    pub fn as_short(self) -> Option<u128> {
+        (self.length < size_of::<u128>()).then(|| self.prefix() | self.length as u128)
     }
 
     /// The first 16 bytes, padded with zeros, as a number that sorts as they do.

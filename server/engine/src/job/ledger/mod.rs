@@ -1,18 +1,20 @@
-//! Decides what a job has left to do in its folder, and keeps the folder's record in step with it.
+//! Decides what a job has left to do in its folder.
+
+mod begin;
+mod conclude;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::Field;
 use refmap_ingest::SourceFile;
-use refmap_schemas::report::{FileReport, JobReport};
-use refmap_store::{Hold, Snapshot, Store, describe_type};
+use refmap_store::{Snapshot, Store};
 
-use super::names::{REJECTS, output_names};
-use super::place::{Claim, Place};
-use super::record::{self, Columns, Part, Record, Run, end_name, run_name, to_json};
-use super::{Folder, Shard};
-use crate::{Progress, Result, check_match_rates};
+use crate::job::names::output_names;
+use crate::job::place::{Claim, Place};
+use crate::job::record::{self, Part, Record, Run};
+use crate::job::{Folder, Shard};
+use crate::{Progress, Result};
 
 const SUCCESS: &str = "_SUCCESS";
 const REPORT: &str = "_report.json";
@@ -220,150 +222,4 @@ impl<'a> Ledger<'a> {
             files: inputs.into_iter().map(|(_, file, _)| file.clone()).collect(),
         })
     }
-
-    /// Opens this run, or goes on with an open one like it, and returns its number. None means that the record has
-    /// changed, so that the work must be decided again.
-    pub fn begin(&mut self, mut run: Run) -> Result<Option<u64>> {
-        let is_shared = self.folder.shard.is_some() && self.open_run().is_some();
-        let latest = self.record.latest.as_ref().filter(|_| is_shared || !self.record.parts.is_empty());
-        let change = latest.and_then(|latest| describe_change(latest, &run));
-        if let Some(change) = change.as_ref().filter(|_| is_shared || self.finished_parts().next().is_some()) {
-            return Err(self.place.refuse(change));
-        }
-        let is_alike = |open: &&Run| {
-            describe_change(open, &run).is_none() && (self.folder.shard.is_none() || open.shards.is_some())
-        };
-        let continued = self.open_run().filter(is_alike).map(|open| open.number);
-        run.number = continued.unwrap_or(self.record.latest.as_ref().map_or(0, |latest| latest.number) + 1);
-        let witnesses = self.place.path_of(&run_name(run.number)).zip(self.place.path_of(&end_name(run.number)));
-        let versions = run.tables.values().map(|(version, _)| *version).collect();
-        if self.store.exists() {
-            self.store.hold(&Hold { owner: self.place.location(), versions, witnesses })?;
-        }
-
-        // Old results go before new ones arrive, so that no moment shows a mixture.
-        let is_widened = change.is_some();
-        self.outdated.extend(self.record.parts.extract_if(.., |_| is_widened));
-        // The orphans and outdated parts of a shared run may be another shard's, in the making.
-        let stale = self
-            .outdated
-            .iter()
-            .flat_map(|part| part.outputs.keys())
-            .chain(&self.record.orphans)
-            .filter(|_| !is_shared);
-        let summaries = [SUCCESS, REPORT].into_iter().filter(|name| self.record.present.contains_key(*name));
-        let removed: Vec<&str> = summaries.chain(stale.map(String::as_str)).collect();
-        if self.folder.shard.is_some()
-            && continued.is_none()
-            && !self.place.write(&run_name(run.number), to_json(&run), true)?
-        {
-            return Ok(None);
-        }
-        if !removed.is_empty() {
-            removed.iter().try_for_each(|name| self.place.remove(name))?;
-            self.place.sync(&["", REJECTS])?;
-        }
-        if self.folder.shard.is_none() && continued.is_none() {
-            self.place.write(&run_name(run.number), to_json(&run), false)?;
-            if self.record.parts.is_empty() {
-                self.record.own_files.iter().try_for_each(|name| self.place.remove(name))?;
-            }
-        }
-        self.has_begun = true;
-        Ok((!is_widened).then_some(run.number))
-    }
-
-    /// Ends the open run and lets go of its tables, so that a later job starts from the current ones.
-    pub fn end(&self) -> Result<()> {
-        if let Some(run) = Record::open_run(&self.place)? {
-            self.place.sync(&["", REJECTS])?;
-            self.place.write(&end_name(run.number), Vec::new(), false)?;
-        }
-        Ok(self.store.release(&self.place.location())?)
-    }
-
-    /// Writes the report and `_SUCCESS`, unless other shards have yet to finish. `own` is what this job did.
-    /// Returns the report of the whole folder.
-    pub fn conclude(&self, own: &JobReport) -> Result<Option<JobReport>> {
-        let record = Record::read(&self.place)?;
-        let done: HashSet<&String> = record.parts.iter().flat_map(|part| part.inputs.keys()).collect();
-        let shards = record.open().and_then(|run| run.shards.as_ref()).filter(|_| self.folder.shard.is_some());
-        let awaited: Vec<&String> =
-            shards.map_or_else(|| self.stamps.keys().collect(), |(_, divided)| divided.iter().collect());
-        if self.folder.shard.is_some() && !awaited.iter().all(|input| done.contains(input)) {
-            // Nothing in object storage could tell this store, later, that the run has ended.
-            self.place.path_of("").map_or_else(|| self.store.release(&self.place.location()), |_| Ok(()))?;
-            return Ok(None);
-        }
-        let recent = || record.parts.iter().filter(|part| part.run > record.last_ended);
-        if let Err(error) = check_match_rates(&self.summarize(recent(), own).stages) {
-            recent().flat_map(|part| part.outputs.keys()).try_for_each(|name| self.place.remove(name))?;
-            return self.end().and(Err(error));
-        }
-        let report = self.summarize(record.parts.iter(), own);
-        if own.inputs > 0 || !own.failed.is_empty() || !record.present.contains_key(SUCCESS) || record.open().is_some()
-        {
-            self.place.write(REPORT, serde_json::to_vec_pretty(&report).map_err(std::io::Error::other)?, false)?;
-            self.end()?;
-            if own.failed.is_empty() {
-                self.place.write(SUCCESS, Vec::new(), false)?;
-            }
-        }
-        Ok(Some(report))
-    }
-
-    fn summarize<'p>(&self, parts: impl Iterator<Item = &'p Part>, own: &JobReport) -> JobReport {
-        let mut report =
-            JobReport { pipeline: own.pipeline.clone(), failed: own.failed.clone(), ..JobReport::default() };
-        for Part { inputs, outputs, report: part, .. } in parts {
-            report.add(part);
-            report.snapshot.clone_from(&part.snapshot);
-            report.outputs.extend(
-                outputs.keys().filter(|name| !name.starts_with(REJECTS)).map(|name| self.folder.path.join(name)),
-            );
-            report.files.push(FileReport {
-                inputs: inputs.keys().cloned().collect(),
-                outputs: outputs.keys().cloned().collect(),
-                snapshot: part.snapshot.clone(),
-                rows_in: part.rows_in,
-                rows_out: part.rows_out,
-            });
-        }
-        for (stage, own) in report.stages.iter_mut().zip(&own.stages) {
-            (stage.causes, stage.missed_keys) = (own.causes.clone(), own.missed_keys.clone());
-        }
-        report
-    }
-}
-
-/// How a run's schema differs from an earlier one's, if it does.
-fn describe_change(earlier: &Run, now: &Run) -> Option<String> {
-    let differing = |earlier: &Columns, now: &Columns| {
-        let column =
-            now.iter().find(|column| !earlier.contains(column)).or(earlier.iter().find(|column| !now.contains(column)));
-        column.cloned()
-    };
-    let (name, data_type) =
-        differing(&earlier.events, &now.events).or_else(|| differing(&earlier.output, &now.output))?;
-    let show =
-        |data_type: &str| data_type.parse::<DataType>().map_or(data_type.into(), |data_type| describe_type(&data_type));
-    let again = "and start again, in another folder or with --overwrite";
-    Some(
-        match earlier
-            .events
-            .iter()
-            .chain(&earlier.output)
-            .find(|(other, before)| *other == name && *before != data_type)
-        {
-            Some((_, before)) => format!(
-                "`{name}` is {} in its results so far, and would now be {}\nhint: add `types = {{ {name:?} = {:?} }}` under [events], {again}",
-                show(before),
-                show(&data_type),
-                show(&data_type)
-            ),
-            None => format!(
-                "its results so far and the new ones would differ by the column `{name}`\nhint: list `columns` under [output], {again}"
-            ),
-        },
-    )
 }

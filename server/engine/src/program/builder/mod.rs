@@ -1,5 +1,7 @@
 //! Builds a program, one stage after another. Pipeline files and SQL both lower through this.
 
+mod calls;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -13,12 +15,11 @@ use datafusion::physical_expr::create_physical_expr;
 use refmap_schemas::report::StageKind;
 use refmap_store::Table;
 
-use super::Program;
-use super::counts::Stage;
-use super::misses::{Count, Reject};
-use super::step::{Op, Step};
 use crate::Result;
-use crate::function::{as_lookup, row_type};
+use crate::program::Program;
+use crate::program::counts::Stage;
+use crate::program::misses::{Count, Reject};
+use crate::program::step::{Op, Step};
 
 /// The most earlier lookups that a null key is traced back to.
 const MAX_BLAMED: usize = 8;
@@ -27,7 +28,7 @@ const MAX_BLAMED: usize = 8;
 const REJECT_COLUMNS: [&str; 2] = ["_stage", "_reason"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Slot(pub(super) usize);
+pub(crate) struct Slot(pub(in crate::program) usize);
 
 /// Says which slot each column of an expression means.
 pub(crate) type Scope<'a> = &'a mut dyn FnMut(&mut Builder<'_>, &Column) -> Result<Slot>;
@@ -214,57 +215,6 @@ impl<'a> Builder<'a> {
         let field = |&slot: &Slot| self.field(slot).clone().with_name(slot.0.to_string()).with_nullable(true);
         let schema = Arc::new(Schema::new(inputs.iter().map(field).collect::<Vec<_>>()));
         (inputs, schema)
-    }
-
-    /// Turns each call of `lookup` into a probe, made once, and each field of its result into a gather.
-    fn fuse_lookups(&mut self, expression: Expr) -> Result<Expr> {
-        // An argument under a CASE may fail on the rows that the CASE keeps from it.
-        let is_guarded = expression.exists(|node| Ok(node.short_circuits()))?;
-        let is_plain = |part: &Expr| matches!(part, Expr::Column(_) | Expr::Literal(..));
-        let fused = expression.transform_up(|node| {
-            let slot = match (as_lookup(&node), &node) {
-                (Some((table, parts)), _) if !is_guarded || parts.iter().all(is_plain) => {
-                    Some(self.call(&table, parts)?)
-                }
-                (None, Expr::ScalarFunction(call)) if call.name() == "get_field" => self.field_of_row(&call.args),
-                _ => None,
-            };
-            Ok(slot.map_or(Transformed::no(node), |slot| Transformed::yes(Self::refer(slot))))
-        });
-        Ok(fused.data()?)
-    }
-
-    fn call(&mut self, table: &Arc<Table>, parts: &[Expr]) -> Result<Slot> {
-        let parts = parts.iter().map(|part| self.evaluate(part.clone())).collect::<Result<Vec<_>>>()?;
-        let call = (table.address(), parts.clone());
-        if !self.calls.contains_key(&call) {
-            let outer = self.stages[self.current].clone();
-            let detail = format!("{} by {} index", table.address(), table.index_method());
-            let inner = Stage {
-                kind: StageKind::Lookup,
-                subject: table.address(),
-                detail: format!("lookup {detail}"),
-                table: None,
-                min_match: None,
-                ..outer
-            };
-            let outer = std::mem::replace(&mut self.current, self.stages.len());
-            self.stages.push(inner);
-            let rows = self.probe(table, parts.clone(), None)?;
-            self.count_matches(rows, &parts, None);
-            self.calls.insert(call.clone(), rows);
-            self.current = outer;
-        }
-        let origin = Origin::Gather(Op::GatherRow(table.clone()), self.calls[&call]);
-        Ok(self.add_value(Field::new("", row_type(table), true), origin))
-    }
-
-    fn field_of_row(&mut self, arguments: &[Expr]) -> Option<Slot> {
-        let [Expr::Column(row), Expr::Literal(name, _)] = arguments else { return None };
-        let Origin::Gather(Op::GatherRow(table), rows) = &self.values[slot_of(row).0].origin else { return None };
-        let (table, rows) = (table.clone(), *rows);
-        let column = table.schema().index_of(name.try_as_str()??).ok()?;
-        Some(if table.has_many() { self.gather_lists(&table, column, rows) } else { self.gather(&table, column, rows) })
     }
 
     /// Evaluates a bound expression only for the rows that matched, and is null for the others.
