@@ -18,7 +18,10 @@ def refmap_command(store: Path, *arguments: str | Path) -> list[str | Path]:
 
 
 def run_refmap(store: Path, *arguments: str | Path) -> bytes:
-    return subprocess.check_output(refmap_command(store, *arguments))
+    done = subprocess.run(refmap_command(store, *arguments), capture_output=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode())
+    return done.stdout
 
 
 def time_in_rust(store: Path, pipeline: Path, events: Path, runs: int) -> dict[str, float]:

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import pytest
 
 
 def assert_every_reader_finds(expected, project, bounded):
@@ -53,6 +54,18 @@ def test_text_of_every_shape_survives_parquet_in_every_reader(project):
     expected = pa.table({**columns, "label": [labels[k] if k < 5000 else None for k in columns["k"]]})
 
     assert_every_reader_finds(expected, project, bounded=(0, 1, 2, 4, 6, 7))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 33, 129, 130, 161])
+def test_distinct_text_of_any_count_and_length_keeps_no_bytes_of_its_nulls(project, rows):
+    text = pa.array([str(n) * (n**3 % 700) for n in range(rows)])
+    events = project.write("e.parquet", {"n": range(rows), "text": text})
+    pipeline = project.write("p.toml", "stage = [{ derive = \"nullif(text, repeat('3', 27)) AS masked\" }]")
+    project.run("enrich", pipeline, events, "--out", "out")
+    expected = [(value, None if value == "3" * 27 else value) for value in text.to_pylist()]
+    path = project.folder / "out/e.parquet"
+    assert duckdb.sql(f"SELECT text, masked FROM '{path}'").fetchall() == expected
+    assert pl.read_parquet(path).drop("n").rows() == pl.from_arrow(pq.read_table(path)).drop("n").rows() == expected
 
 
 def test_numbers_that_repeat_survive_parquet_in_every_reader(project):

@@ -10,7 +10,7 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::page::{compress, push_levels, push_run};
+use super::page::{compress, push_lengths, push_levels, push_run};
 use crate::Result;
 
 const PAGE_ROWS: usize = 16_384;
@@ -43,6 +43,8 @@ pub(super) struct ChunkWriter {
     pub is_plain: bool,
     pub codes: Vec<u32>,
     pub values: Vec<u8>,
+    /// Of each of the `values`, if they are text. Kept apart, they let the text be copied whole, and compress faster.
+    pub lengths: Vec<i32>,
     pub nulls: u64,
     validity: BooleanBufferBuilder,
     has_nulls: bool,
@@ -52,9 +54,21 @@ pub(super) struct ChunkWriter {
 
 impl ChunkWriter {
     pub fn new(column: ColumnDescPtr, is_plain: bool) -> Self {
-        let (dictionary, codes, values, pages) = Default::default();
+        let (dictionary, codes, values, lengths, pages) = Default::default();
         let validity = BooleanBufferBuilder::new(0);
-        Self { column, dictionary, is_plain, codes, values, nulls: 0, validity, has_nulls: false, pages, rows: 0 }
+        Self {
+            column,
+            dictionary,
+            is_plain,
+            codes,
+            values,
+            lengths,
+            nulls: 0,
+            validity,
+            has_nulls: false,
+            pages,
+            rows: 0,
+        }
     }
 
     /// Adds the array's rows to the open page. Returns those that have a value, for the caller to add.
@@ -82,9 +96,16 @@ impl ChunkWriter {
     }
 
     fn close_page(&mut self) -> Result<()> {
-        let mut bytes = Vec::with_capacity(self.values.len() + 2 * self.codes.len() + self.validity.len() / 8 + 32);
+        let mut bytes = Vec::with_capacity(
+            self.values.len() + 2 * (self.codes.len() + self.lengths.len()) + self.validity.len() / 8 + 32,
+        );
         push_levels(&mut bytes, &self.validity, std::mem::take(&mut self.has_nulls));
-        let encoding = if self.codes.is_empty() {
+        let encoding = if !self.lengths.is_empty() {
+            push_lengths(&mut bytes, &self.lengths);
+            self.lengths.clear();
+            bytes.append(&mut self.values);
+            Encoding::DELTA_LENGTH_BYTE_ARRAY
+        } else if self.codes.is_empty() {
             bytes.append(&mut self.values);
             Encoding::PLAIN
         } else {
@@ -126,9 +147,9 @@ impl ChunkWriter {
             let written = writer.write_page(CompressedPage::new(page, bytes.len()))?;
             (data_offset, uncompressed) = (written.bytes_written, written.uncompressed_size);
             metadata = metadata.set_dictionary_page_offset(Some(0));
-            encodings.push(Encoding::RLE_DICTIONARY);
         }
         for page in self.pages {
+            encodings.push(page.encoding());
             uncompressed += writer.write_page(page)?.uncompressed_size;
         }
         let bytes = Bytes::from(sink.into_inner()?);

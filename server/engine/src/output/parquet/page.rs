@@ -1,4 +1,4 @@
-//! The bytes of Parquet pages: bit-packed runs, and compression.
+//! The bytes of Parquet pages: bit-packed runs, deltas, and compression.
 
 use std::cell::RefCell;
 use std::io;
@@ -17,6 +17,11 @@ pub(super) fn push_run(page: &mut Vec<u8>, values: &[u32], width: u32) {
     }
     let groups = values.len().div_ceil(8);
     push_varint(page, groups << 1 | 1);
+    push_packed(page, values, width, groups);
+}
+
+/// Appends this many groups of eight values of `width` bits, the last of them padded with zeros.
+fn push_packed(page: &mut Vec<u8>, values: &[u32], width: u32, groups: usize) {
     let (start, width) = (page.len(), width as usize);
     page.resize(start + groups * width + size_of::<u64>(), 0);
     let (mut position, mut pending, mut bits) = (start, 0u64, 0);
@@ -27,6 +32,26 @@ pub(super) fn push_run(page: &mut Vec<u8>, values: &[u32], width: u32) {
         (position, pending, bits) = (position + bits / 8, pending >> (bits / 8 * 8), bits % 8);
     }
     page.truncate(start + groups * width);
+}
+
+/// Appends the lengths of some values in Parquet's DELTA_BINARY_PACKED encoding.
+pub(super) fn push_lengths(page: &mut Vec<u8>, lengths: &[i32]) {
+    const BLOCK: usize = 128;
+    const MINIBLOCK: usize = 32;
+    let zigzag = |value: i32| (value << 1 ^ value >> 31) as u32 as usize;
+    for figure in [BLOCK, BLOCK / MINIBLOCK, lengths.len(), zigzag(lengths[0])] {
+        push_varint(page, figure);
+    }
+    let deltas: Vec<i32> = lengths.iter().zip(&lengths[1..]).map(|(before, length)| length - before).collect();
+    for block in deltas.chunks(BLOCK) {
+        let (least, mut rises) = (block.iter().fold(i32::MAX, |least, &delta| least.min(delta)), [0; BLOCK]);
+        rises.iter_mut().zip(block).for_each(|(rise, delta)| *rise = delta.abs_diff(least));
+        let width = u32::BITS - rises.iter().fold(0, |bits, rise| bits | rise).leading_zeros();
+        let miniblocks = block.len().div_ceil(MINIBLOCK);
+        push_varint(page, zigzag(least));
+        page.extend((0..BLOCK / MINIBLOCK).map(|miniblock| if miniblock < miniblocks { width as u8 } else { 0 }));
+        push_packed(page, &rises[..block.len()], width, miniblocks * MINIBLOCK / 8);
+    }
 }
 
 /// Appends the definition levels of a flat optional column. Arrow's validity bitmap is already a bit-packed run.

@@ -65,7 +65,7 @@ impl TextWriter {
         }
         let values = shared.map_or(array, |shared| shared.values());
         match (self.chunk.is_plain, shared) {
-            (true, _) => self.write_plain(values.as_string(), &rows),
+            (true, _) => self.write_plain(values.as_string(), &rows, shared.is_none()),
             (false, Some(_)) => self.write_shared(values, &rows),
             (false, None) => self.write_codes(values.as_string(), &rows),
         }
@@ -107,14 +107,24 @@ impl TextWriter {
         self.shared = Some((values.clone(), codes));
     }
 
-    fn write_plain(&mut self, values: &StringArray, rows: &[u32]) {
-        let before = self.chunk.values.len();
-        for &row in rows {
+    fn write_plain(&mut self, values: &StringArray, rows: &[u32], are_in_order: bool) {
+        let Self { chunk, entries, .. } = self;
+        let mut bytes = 0;
+        chunk.lengths.extend(rows.iter().map(|&row| {
             let value = Value::new(values, row);
-            self.entries.bounds.include(value);
-            push_plain(&mut self.chunk.values, value);
+            entries.bounds.include(value);
+            bytes += value.bytes().len();
+            value.bytes().len() as i32
+        }));
+        self.text_bytes += bytes;
+        let offsets = values.value_offsets();
+        let all = &values.value_data()[offsets[0] as usize..offsets[values.len()] as usize];
+        // A null may have bytes of its own.
+        if are_in_order && all.len() == bytes {
+            chunk.values.extend_from_slice(all);
+        } else {
+            rows.iter().for_each(|&row| chunk.values.extend_from_slice(values.value(row as usize).as_bytes()));
         }
-        self.text_bytes += self.chunk.values.len() - before - size_of_val(rows);
     }
 
     pub fn close(self) -> Result<Encoded> {
