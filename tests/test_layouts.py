@@ -68,3 +68,20 @@ def test_a_hash_join_cuts_its_batches_to_a_long_value_that_many_events_match(pro
     query = "SELECT max(octet_length(v) + events.k), count(*) FROM events LEFT JOIN big ON events.k = big.j"
     events = project.write("e.parquet", {"k": [1] * 8192})
     assert project.rows("enrich", project.write("p.sql", query), events) == [(300_001, 8192)]
+
+
+def test_a_fan_out_cuts_its_batches_to_a_long_value_that_it_repeats(project):
+    project.load("many", {"k": [1] * 8192, "v": range(8192)}, "--key", "k", "--duplicates", "all")
+    stages = "stage = [{ lookup = 'many', many = 'rows' }, { derive = 'octet_length(note) + v AS note' }]"
+    events = project.write("e.parquet", {"k": [1], "note": ["x" * 300_000]})
+    assert project.rows("enrich", project.write("p.toml", stages), events) == [(1, 300_000 + v, v) for v in range(8192)]
+
+
+def test_a_fan_out_keeps_runs_of_every_length_in_order(project, store):
+    lengths = [*range(20), 8191, 20_000]
+    rows = [(key, turn) for turn in range(max(lengths)) for key, length in enumerate(lengths) if turn < length]
+    store.load("many", {"k": [key for key, _ in rows], "v": [turn for _, turn in rows]}, key="k", duplicates="all")
+    pipeline = store.pipeline(project.write("p.toml", "stage = [{ lookup = 'many', many = 'rows' }]"))
+    keys = [*range(len(lengths))] * 2 + [key % 20 for key in range(3000)]
+    expected = [(key, turn) for key in keys for turn in range(lengths[key]) or [None]]
+    assert list(zip(*pipeline({"k": keys}).to_pydict().values(), strict=True)) == expected

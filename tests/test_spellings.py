@@ -174,3 +174,10 @@ def test_accountants_negatives_are_numbers(project):
 def test_a_row_that_may_not_be_data_is_kept_and_pointed_out(project, content, note):
     assert note in project.load("t", content).log
     assert project.rows("sql", "SELECT count(*) FROM t") == [(3,)]
+
+
+def test_a_one_word_title_above_text_alone_is_pointed_out(project):
+    events, pipeline = project.write("e.csv", "Customers,,\nid,name,city\nC-1,Ada,Bonn\n"), project.write("p.toml", "")
+    assert "if it is a title, set `skip`" in project.run("enrich", pipeline, events).log
+    assert "title" not in project.run("enrich", pipeline, events, "--skip", 1).log
+    assert project.rows("enrich", pipeline, events, "--skip", 1) == [("C-1", "Ada", "Bonn")]

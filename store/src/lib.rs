@@ -56,7 +56,7 @@ pub use plain::{cast_batch, plain_schema, plain_type};
 pub use publish::BuildLock;
 pub use replica::Pulled;
 pub use scalar::Scalar;
-pub use size::{array_bytes, used_bytes};
+pub use size::{array_bytes, repeatable_rows, used_bytes};
 pub use snapshot::Snapshot;
 pub use store::{Exclusive, Store};
 pub use table::{Table, split_address};

@@ -3,9 +3,24 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
+
+use crate::MAX_GATHER_BYTES;
 
 pub fn used_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(array_bytes).sum()
+}
+
+/// How many rows a batch of these columns may have, if each row could repeat their longest text.
+pub fn repeatable_rows<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>) -> usize {
+    let longest = |column: &ArrayRef| match column.data_type() {
+        DataType::Utf8 => column.as_string::<i32>().offsets().lengths().max(),
+        DataType::LargeUtf8 => column.as_string::<i64>().offsets().lengths().max(),
+        DataType::Binary => column.as_binary::<i32>().offsets().lengths().max(),
+        DataType::LargeBinary => column.as_binary::<i64>().offsets().lengths().max(),
+        _ => None,
+    };
+    (MAX_GATHER_BYTES / columns.into_iter().filter_map(longest).max().unwrap_or(0).max(1)).max(1)
 }
 
 pub fn array_bytes(array: &ArrayRef) -> usize {

@@ -135,3 +135,13 @@ def test_shared_tables_are_outside_a_workers_memory_limit_and_a_leak_is_not(proj
         assert "Pausing" not in str(client.get_worker_logs())
         with pytest.raises(KilledWorker):
             client.submit(leak).result()
+
+
+def test_many_files_share_tasks(project, store, monkeypatch):
+    monkeypatch.setattr(refmap.dask, "_MAX_TASKS", 2)
+    events = [project.write(f"events/{number}.parquet", {"n": [number]}) for number in range(5)]
+    pipeline, out, seen = store.pipeline(project.write("p.toml", "")), project.folder / "out", []
+    with cluster(n_workers=1) as client:
+        refmap.dask.enrich(client, pipeline, events, out, progress=lambda *counts: seen.append(counts))
+    assert seen == [(2, 5), (5, 5)]
+    assert [pd.read_parquet(out / file.name)["n"].item() for file in events] == [0, 1, 2, 3, 4]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use refmap_ingest::{Source, SourceFile, map_in_parallel};
 use refmap_schemas::report::JobReport;
@@ -22,6 +22,9 @@ const COMMIT_THREADS: usize = 8;
 
 /// Whole parts that may wait to be committed. Each holds a file open.
 const WAITING_PARTS: usize = 64;
+
+/// How long a part waits for others to be committed with.
+const LINGER: Duration = Duration::from_millis(50);
 
 type Finished = (Part, Vec<Staged>);
 
@@ -78,11 +81,13 @@ impl Writer<'_> {
     }
 }
 
-/// Takes all the parts that are waiting at once, so that many small files share one record and one wait.
+/// Takes several parts at once, so that many small files share one record and one wait.
 fn commit_all(place: &Place, run: u64, finished: Receiver<Finished>) -> Result<()> {
     while let Ok(first) = finished.recv() {
-        let (parts, files): (Vec<Part>, Vec<_>) =
-            [first].into_iter().chain(finished.try_iter().take(WAITING_PARTS)).unzip();
+        let deadline = Instant::now() + LINGER;
+        let later =
+            std::iter::from_fn(|| finished.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok());
+        let (parts, files): (Vec<Part>, Vec<_>) = [first].into_iter().chain(later.take(WAITING_PARTS)).unzip();
         let files: Vec<Staged> = files.into_iter().flatten().collect();
         map_in_parallel(&files, COMMIT_THREADS, |file| place.make_durable(file))?;
         place.write(&parts_name(run), to_json(&parts), false)?;

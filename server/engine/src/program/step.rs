@@ -8,7 +8,7 @@ use arrow::compute::{FilterBuilder, cast, take};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
 use refmap_ingest::BATCH_ROWS;
-use refmap_store::{Pairs, Table};
+use refmap_store::{Pairs, Table, repeatable_rows};
 
 use super::misses::{Count, Reject, fail_on_miss, show};
 use super::{Counts, Slot};
@@ -150,9 +150,11 @@ impl Step {
         next: &mut dyn FnMut(Frame, &mut Counts) -> Result<()>,
     ) -> Result<()> {
         let found = frame.get(self.inputs[0]).clone();
-        let (mut began, rows) = (Instant::now(), frame.rows);
-        let parts = table.pairs(found.as_primitive(), BATCH_ROWS.max(rows))?;
+        let rows = frame.rows;
         self.run(&mut frame, counts)?;
+        let mut began = Instant::now();
+        let max_rows = BATCH_ROWS.max(rows).min(repeatable_rows(frame.slots.iter().flatten()));
+        let parts = table.pairs(found.as_primitive(), max_rows)?;
         let mut total = 0;
         for Pairs { probes, rows: matches } in parts {
             total += probes.len();

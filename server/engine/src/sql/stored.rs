@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, UInt32Array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::UInt32Array;
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result as DataFusionResult;
@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, T
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 use refmap_ingest::BATCH_ROWS;
-use refmap_store::{MAX_GATHER_BYTES, Table};
+use refmap_store::{Table, repeatable_rows};
 
 use super::exec::ScanExec;
 use super::point::candidate_rows;
@@ -33,18 +33,7 @@ pub(super) fn join_batch_rows(plan: &LogicalPlan) -> Result<Option<usize>> {
     })?;
     let columns =
         tables.iter().flat_map(|(table, columns)| columns.iter().map(|&column| table.stored().column(column)));
-    let longest = columns.filter(|_| has_join).filter_map(longest_value).max().unwrap_or(0);
-    Ok(Some((MAX_GATHER_BYTES / longest.max(1)).max(1)).filter(|&rows| rows < BATCH_ROWS))
-}
-
-fn longest_value(column: &ArrayRef) -> Option<usize> {
-    match column.data_type() {
-        DataType::Utf8 => column.as_string::<i32>().offsets().lengths().max(),
-        DataType::LargeUtf8 => column.as_string::<i64>().offsets().lengths().max(),
-        DataType::Binary => column.as_binary::<i32>().offsets().lengths().max(),
-        DataType::LargeBinary => column.as_binary::<i64>().offsets().lengths().max(),
-        _ => None,
-    }
+    Ok(has_join.then(|| repeatable_rows(columns)).filter(|&rows| rows < BATCH_ROWS))
 }
 
 #[derive(Clone, Debug)]

@@ -27,6 +27,7 @@ pub(crate) struct Layout {
     has_header: bool,
     is_header_guessed: bool,
     has_words_below_header: bool,
+    is_header_sparse: bool,
     /// The lines above the header, and how many of those were guessed to be titles.
     skipped_lines: usize,
     titles: usize,
@@ -63,6 +64,10 @@ impl Layout {
             _ if self.has_words_below_header => Some(
                 "the row below the header has words above numbers or dates, and is read as data; if it holds units, \
                  remove it, and if it is the real header, set `skip`"
+                    .into(),
+            ),
+            _ if self.is_header_sparse => Some(
+                "its first row names few of the columns, and is read as the header; if it is a title, set `skip`"
                     .into(),
             ),
             (_, 0) => None,
@@ -142,6 +147,9 @@ pub(super) fn detect(head: &[u8], is_whole: bool, settings: &ReadSettings) -> Re
         layout.has_words_below_header = trial.records.len() > below + 2
             && !trial.filled(trial.records[below]).any(is_value)
             && trial.has_name_of_values(below);
+        let is_fuller = |&row: &Record| trial.filled(row).count() >= 2 * trial.filled(first).count().max(1);
+        layout.is_header_sparse =
+            trial.records.get(below).is_some_and(|row| is_fuller(row) && !trial.filled(*row).any(is_value));
         let later_names = || trial.text.fields(first).skip(1).filter(|name| !name.is_empty());
         layout.is_spaced = later_names().next().is_some() && later_names().all(|name| name.starts_with(b" "));
         let names = trial.text.fields(first).map(|name| {
