@@ -6,6 +6,7 @@
 mod auth;
 mod flight;
 mod http;
+mod lanes;
 mod listen;
 mod live;
 mod metrics;

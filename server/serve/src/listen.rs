@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use axum::serve::Listener;
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use refmap_client::flight::codec::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
 use refmap_schemas::wire::ErrorKind;
 use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -18,6 +18,7 @@ use tonic::transport::server::TcpIncoming;
 use tower::util::MapResponseLayer;
 
 use crate::flight::{Flight, swap_body};
+use crate::lanes::{self, Lane, incoming};
 use crate::refresh::keep_fresh;
 use crate::server::Server;
 use crate::tls::{TlsPort, acceptor};
@@ -28,8 +29,6 @@ const DRAIN_TIME: Duration = Duration::from_secs(25);
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 /// Blocking clients answer pings only while they are in a call.
 const PING_TIMEOUT: Duration = Duration::from_secs(3600);
-/// Planning recurses once for each step of a query.
-const STACK_BYTES: usize = 64 << 20;
 
 fn failure(error: impl ToString) -> Error {
     Error::new(ErrorKind::Internal, error)
@@ -39,20 +38,16 @@ fn failure(error: impl ToString) -> Error {
 pub fn serve(config: Config) -> Result<()> {
     let server = Arc::new(Server::new(&config)?);
     let _lock = config.store.lock_for_server()?;
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime
-        .worker_threads(config.limits.budget.threads())
-        .thread_stack_size(STACK_BYTES)
-        .enable_all()
-        .build()
-        .map_err(failure)?;
-    let outcome = runtime.block_on(run(&config, server));
+    let threads = config.limits.budget.threads();
+    let main = lanes::runtime(threads).map_err(failure)?;
+    let flight_runtimes = (0..threads).map(|_| lanes::runtime(1)).collect::<Result<Vec<_>, _>>().map_err(failure)?;
+    let outcome = main.block_on(run(&config, server, &flight_runtimes));
     // A load in progress is not waited for. Like any killed load, it changes nothing.
-    runtime.shutdown_background();
+    flight_runtimes.into_iter().chain([main]).for_each(Runtime::shutdown_background);
     outcome
 }
 
-async fn run(config: &Config, server: Arc<Server>) -> Result<()> {
+async fn run(config: &Config, server: Arc<Server>, flight_runtimes: &[Runtime]) -> Result<()> {
     let [terminate, interrupt, hang_up] =
         [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
     let (mut terminate, mut interrupt, mut hang_up) =
@@ -67,34 +62,38 @@ async fn run(config: &Config, server: Arc<Server>) -> Result<()> {
     let (flight_port, http_port) =
         (bind(config.flight_address, "--listen").await?, bind(config.http_address, "--http").await?);
     let [flight_scheme, http_scheme] = if flight_tls.is_some() { ["grpc+tls", "https"] } else { ["grpc", "http"] };
-    let flight_url = format!("{flight_scheme}://{}", flight_port.local_addr().map_err(failure)?);
+    let flight_address = flight_port.local_addr().map_err(failure)?;
+    let flight_url = format!("{flight_scheme}://{flight_address}");
     let http_url = format!("{http_scheme}://{}", http_port.local_addr().map_err(failure)?);
 
-    let flight = tonic::transport::Server::builder()
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES)
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        .layer(MapResponseLayer::new(swap_body))
-        .add_service(FlightServiceServer::new(Flight(server.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES));
-    let mut servers = JoinSet::new();
-    let router = crate::http::router(server.clone());
-    if let Some((flight_tls, http_tls)) = flight_tls.zip(http_tls) {
-        let accept = |mut port: TlsPort| async { Some((Ok::<_, std::io::Error>(port.accept().await.0), port)) };
-        let connections = futures::stream::unfold(TlsPort::new(flight_port, flight_tls), accept);
-        servers.spawn(flight.serve_with_incoming_shutdown(connections, on_stop()).map(drop));
-        servers.spawn(
-            axum::serve(TlsPort::new(http_port, http_tls), router)
-                .with_graceful_shutdown(on_stop())
-                .into_future()
-                .map(drop),
-        );
-    } else {
-        let connections = TcpIncoming::from(flight_port).with_nodelay(Some(true)).with_keepalive(Some(PING_INTERVAL));
-        servers.spawn(flight.serve_with_incoming_shutdown(connections, on_stop()).map(drop));
-        servers.spawn(axum::serve(http_port, router).with_graceful_shutdown(on_stop()).into_future().map(drop));
+    let (mut servers, mut senders) = (JoinSet::new(), Vec::new());
+    for runtime in flight_runtimes {
+        let flight = tonic::transport::Server::builder()
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES)
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_keepalive_timeout(Some(PING_TIMEOUT))
+            .layer(MapResponseLayer::new(swap_body))
+            .add_service(FlightServiceServer::new(Flight(server.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES));
+        let (sender, lane) = Lane::new(flight_address);
+        let serving = match flight_tls.clone() {
+            Some(tls) => flight.serve_with_incoming_shutdown(incoming(TlsPort::new(lane, tls)), on_stop()).boxed(),
+            None => flight.serve_with_incoming_shutdown(incoming(lane), on_stop()).boxed(),
+        };
+        servers.spawn_on(serving.map(drop), runtime.handle());
+        senders.push(sender);
     }
+    let connections = TcpIncoming::from(flight_port).with_nodelay(Some(true)).with_keepalive(Some(PING_INTERVAL));
+    servers.spawn(lanes::deal(connections.take_until(on_stop()), senders));
+    let router = crate::http::router(server.clone());
+    let serving = match http_tls {
+        Some(tls) => {
+            axum::serve(TlsPort::new(http_port, tls), router).with_graceful_shutdown(on_stop()).into_future().boxed()
+        }
+        None => axum::serve(http_port, router).with_graceful_shutdown(on_stop()).into_future().boxed(),
+    };
+    servers.spawn(serving.map(drop));
     match server.upstream {
         Some(_) => _ = tokio::spawn(crate::replica::follow(server.clone())),
         None => (0..server.served.len()).for_each(|position| _ = tokio::spawn(keep_fresh(server.clone(), position))),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::serve::Listener;
 use refmap_schemas::wire::ErrorKind;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -37,26 +37,26 @@ pub(crate) fn acceptor((chain, key): &(PathBuf, PathBuf), protocol: &[u8]) -> Re
 }
 
 /// Accepts TLS connections. Handshakes run side by side, so a slow one holds up no other.
-pub(crate) struct TlsPort {
-    port: TcpListener,
+pub(crate) struct TlsPort<L> {
+    port: L,
     acceptor: TlsAcceptor,
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
-impl TlsPort {
-    pub fn new(port: TcpListener, acceptor: TlsAcceptor) -> Self {
+impl<L> TlsPort<L> {
+    pub fn new(port: L, acceptor: TlsAcceptor) -> Self {
         Self { port, acceptor, handshakes: JoinSet::new() }
     }
 }
 
-impl Listener for TlsPort {
+impl<L: Listener<Io = TcpStream, Addr = SocketAddr>> Listener for TlsPort<L> {
     type Io = TlsStream<TcpStream>;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
             tokio::select! {
-                (stream, peer) = Listener::accept(&mut self.port) => {
+                (stream, peer) = self.port.accept() => {
                     let _ = stream.set_nodelay(true);
                     let handshake = tokio::time::timeout(HANDSHAKE_TIME, self.acceptor.accept(stream));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });

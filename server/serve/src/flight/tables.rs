@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::UInt32Array;
 use arrow::datatypes::SchemaRef;
 use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
-use futures::{StreamExt, stream};
-use refmap_client::flight::codec::{MESSAGE_BYTES, batch_messages};
+use futures::{FutureExt, StreamExt, stream};
+use refmap_client::flight::codec::{MESSAGE_BYTES, Outgoing, batch_messages};
 use refmap_schemas::wire::{TableInfo, TableTarget, Target};
 use refmap_store::{Table, plain_schema};
 
@@ -50,6 +50,28 @@ impl Selection {
     fn row_bytes(&self) -> usize {
         let share = self.columns.len() as f64 / self.table.schema().fields().len().max(1) as f64;
         ((self.table.entry().data.bytes as f64 * share) as usize / self.table.num_rows().max(1)).max(1)
+    }
+
+    /// Text past 2 GiB is stored with wider offsets than it is sent with.
+    fn is_stored_as_sent(&self) -> bool {
+        self.table.stored().schema_ref().fields() == self.table.schema().fields()
+    }
+
+    /// Whether encoding it waits for no disk and copies no values, and so needs no thread of its own.
+    fn is_ready_to_send(&self) -> bool {
+        self.is_stored_as_sent()
+            && self.columns.iter().all(|&column| self.table.column_extent(column).cold_bytes() == 0)
+    }
+
+    fn encode(&self, rows: Range<usize>) -> Result<Vec<Outgoing>> {
+        let Self { table, columns, schema, .. } = self;
+        let batches = match self.is_stored_as_sent() {
+            true => vec![table.stored().project(columns)?.slice(rows.start, rows.len())],
+            false => {
+                table.gather_batches(columns, &UInt32Array::from_iter_values(rows.start as u32..rows.end as u32))?
+            }
+        };
+        Ok(batches.iter().map(|batch| batch_messages(batch, schema)).collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn split(&self, step: usize) -> impl Iterator<Item = Range<usize>> + use<> {
@@ -109,29 +131,26 @@ fn pinned_info(server: &Server, table: Arc<Table>, target: TableTarget) -> Resul
 }
 
 pub(super) async fn read(server: &Arc<Server>, target: TableTarget) -> Result<Messages> {
-    let selection = Arc::new(server.blocking(move |server| Selection::new(server.table(&target)?, &target)).await?);
+    let open = move |server: &Server| {
+        let selection = Selection::new(server.table(&target)?, &target)?;
+        Ok((selection.is_ready_to_send(), Arc::new(selection)))
+    };
+    let (is_ready, selection) = server.blocking(open).await?;
     // A little under a message, so that most parts need no second cut.
     let parts = selection.split(MESSAGE_BYTES * 7 / 8 / selection.row_bytes());
     let (server, schema) = (server.clone(), selection.schema.clone());
     let encode = move |rows: Range<usize>| {
+        if is_ready {
+            return std::future::ready(selection.encode(rows)).left_future();
+        }
         let selection = selection.clone();
-        server.blocking(move |_| {
-            let Selection { table, columns, schema, .. } = &*selection;
-            // Text past 2 GiB is stored with wider offsets than it is sent with.
-            let batches = match table.stored().schema_ref().fields() == table.schema().fields() {
-                true => vec![table.stored().project(columns)?.slice(rows.start, rows.len())],
-                false => {
-                    table.gather_batches(columns, &UInt32Array::from_iter_values(rows.start as u32..rows.end as u32))?
-                }
-            };
-            let messages =
-                batches.iter().map(|batch| batch_messages(batch, schema)).collect::<Result<Vec<_>>>()?.concat();
-            // Pages that are not in memory are waited for here, and not on a thread that serves connections.
-            let pages =
-                messages.iter().flat_map(|message| &message.body).flat_map(|bytes| bytes.iter().step_by(PAGE_BYTES));
-            std::hint::black_box(pages.fold(0, |bits, byte| bits | byte));
-            Ok(messages)
-        })
+        server.blocking(move |_| selection.encode(rows).inspect(|messages| touch(messages))).right_future()
     };
     Ok(messages(&schema, stream::iter(parts).map(encode), 2))
+}
+
+/// Waits for any pages that are not in memory, so that a thread that serves connections need not.
+fn touch(messages: &[Outgoing]) {
+    let pages = messages.iter().flat_map(|message| &message.body).flat_map(|bytes| bytes.iter().step_by(PAGE_BYTES));
+    std::hint::black_box(pages.fold(0, |bits, byte| bits | byte));
 }
