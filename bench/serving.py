@@ -61,9 +61,9 @@ def time_reads(client: flight.FlightClient, table: refmap.Table) -> None:
         return table.to_arrow().nbytes / median_ms(read, 3) / 1e6
 
     other = flight.connect(f"grpc://127.0.0.1:{ports.get()}")
-    ours, theirs = np.median([(rate(client), rate(other)) for _ in range(5)], axis=0)
+    ours, theirs = np.median([(rate(client), rate(other)) for _ in range(25)], axis=0)
     peer.kill()
-    print(f"DoGet: {ours:.2f} GB/s; pyarrow's server {theirs:.2f} GB/s; {ours / theirs:.1f}x")
+    print(f"DoGet: {ours:.2f} GB/s; pyarrow's server {theirs:.2f} GB/s; {ours / theirs:.2f}x")
 
 
 def time_batches(name: str, calls: list[Callable[[], object]], keys_per_call: int) -> float:
