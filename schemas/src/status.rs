@@ -11,6 +11,8 @@ pub struct Status {
     /// All that is on disk, and the most that may be.
     pub used_bytes: u64,
     pub quota_bytes: Option<u64>,
+    /// How much of that is links, which are caches.
+    pub link_bytes: u64,
     /// Why its file system suits a store badly.
     pub warning: Option<String>,
     /// The outputs of jobs that keep their tables from collection until they are resumed.

@@ -19,6 +19,7 @@ const GRACE: TimeDelta = TimeDelta::minutes(10);
 pub enum Retention {
     /// Each table's previous version, or as many as its `keep` says, and any replaced in the last ten minutes.
     Usual,
+    /// No old version, and no link.
     None,
 }
 
@@ -75,6 +76,9 @@ impl Store {
                 }
             }
         }
+        let (linked, nothing) = (self.link_bytes(), Manifest::default());
+        self.keep_links_of(if retention == Retention::Usual { manifest } else { &nothing })?;
+        collected.freed_bytes += linked.saturating_sub(self.link_bytes());
         let listed = manifest.retired.len();
         manifest.retired.retain(|retired| self.version_path(retired.entry.version).exists());
         if manifest.retired.len() < listed {

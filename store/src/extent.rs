@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use memmap2::{Advice, Mmap};
 
@@ -16,6 +16,8 @@ const SAMPLES: usize = 32;
 #[derive(Clone)]
 pub struct Extent {
     pub(crate) map: Arc<Mmap>,
+    /// Whether the file's page size has been settled.
+    pub(crate) huge_pages: Arc<Once>,
     pub(crate) range: Range<usize>,
 }
 
@@ -71,9 +73,10 @@ impl Extent {
         advice.into_iter().for_each(|advice| _ = self.map.advise_range(advice, self.range.start, self.range.len()));
     }
 
-    /// Only a few scattered pages will be read, so each read should fetch no more.
+    /// Only a few scattered pages of its file will be read, so each read should fetch no more, whatever work arrives.
     pub fn expect_sparse_reads(&self) {
-        let _ = self.map.advise_range(Advice::Random, self.range.start, self.range.len());
+        self.huge_pages.call_once(|| {});
+        let _ = self.map.advise(Advice::Random);
     }
 
     /// It will not be read again soon, so its memory should be the first to be reused.

@@ -41,6 +41,13 @@ vectorized! {
     }
 }
 
+vectorized! {
+    /// Takes one from each value but zero, and returns the greatest as it was.
+    pub(crate) fn decrement(values: &mut [u32]) -> u32 {
+        values.iter_mut().fold(0, |most, value| most.max(std::mem::replace(value, value.saturating_sub(1))))
+    }
+}
+
 /// Appends as many results as there is capacity for.
 #[inline(always)]
 fn extend<A, T>(results: &mut Vec<T>, items: impl Iterator<Item = A>, mut map: impl FnMut(A) -> T) {
@@ -77,13 +84,7 @@ pub(crate) fn with_prefetch<T, V: Copy>(
     hint: impl Fn(&T),
     mut work: impl FnMut(Range<usize>),
 ) {
-    let bytes = size_of_val(memory);
-    // Where most lines will be read anyway, fetching them in order costs less than a hint for each item.
-    let is_swept = bytes <= SWEPT_BYTES.min(items.len() * LINE_BYTES);
-    if is_swept {
-        // Reads and not hints, most of which the CPU would drop when they come this fast.
-        memory.iter().step_by((LINE_BYTES / size_of::<V>()).max(1)).for_each(|value| _ = std::hint::black_box(*value));
-    }
+    let is_swept = sweep(memory, items.len());
     let (step, hinted) = if is_swept { (items.len().max(1), &items[..0]) } else { (BURST, items) };
     let (first, later) = hinted.split_at(PREFETCH_DISTANCE.min(hinted.len()));
     first.iter().for_each(&hint);
@@ -91,6 +92,30 @@ pub(crate) fn with_prefetch<T, V: Copy>(
     for start in (0..items.len()).step_by(step) {
         bursts.next().unwrap_or_default().iter().for_each(&hint);
         work(start..items.len().min(start + step));
+    }
+}
+
+/// Where most lines of `memory` will be read anyway, fetching them in order costs less than a hint for each read.
+/// Does that if so, and says whether it did.
+#[inline(always)]
+pub(crate) fn sweep<V: Copy>(memory: &[V], reads: usize) -> bool {
+    let is_worth_it = size_of_val(memory) <= SWEPT_BYTES.min(reads * LINE_BYTES);
+    if is_worth_it {
+        // Reads and not hints, most of which the CPU would drop when they come this fast.
+        memory.iter().step_by((LINE_BYTES / size_of::<V>()).max(1)).for_each(|value| _ = std::hint::black_box(*value));
+    }
+    is_worth_it
+}
+
+/// Copies in lanes, or the compiler would merge it with a nearby copy of any length into one call.
+///
+/// # Safety
+/// Both pointers must have room for `BYTES`, which is a multiple of 16.
+#[inline(always)]
+pub(crate) unsafe fn copy_block<const BYTES: usize>(from: *const u8, to: *mut u8) {
+    for lane in 0..BYTES / size_of::<u128>() {
+        // SAFETY: the lane is within `BYTES`.
+        unsafe { to.cast::<u128>().add(lane).write_unaligned(from.cast::<u128>().add(lane).read_unaligned()) };
     }
 }
 

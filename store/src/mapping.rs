@@ -17,7 +17,7 @@ use crate::{Error, Extent, Result};
 pub(crate) struct Mapping {
     map: Arc<Mmap>,
     path: PathBuf,
-    huge_pages: Once,
+    huge_pages: Arc<Once>,
 }
 
 impl Mapping {
@@ -42,7 +42,7 @@ impl Mapping {
         // change until it is sealed, and until then they are reached only through `address`, never as a slice.
         let map = unsafe { Mmap::map(file.file()) }
             .map_err(|error| io::Error::new(error.kind(), format!("cannot map {}: {error}", path.display())))?;
-        Ok(Self { map: Arc::new(map), path: path.into(), huge_pages: Once::new() })
+        Ok(Self { map: Arc::new(map), path: path.into(), huge_pages: Arc::new(Once::new()) })
     }
 
     pub fn address(&self) -> *const u8 {
@@ -69,7 +69,7 @@ impl Mapping {
     }
 
     pub fn extent(&self) -> Extent {
-        Extent { map: self.map.clone(), range: 0..self.map.len() }
+        Extent { map: self.map.clone(), huge_pages: self.huge_pages.clone(), range: 0..self.map.len() }
     }
 
     /// The part of the file that holds an array.
@@ -83,17 +83,12 @@ impl Mapping {
         let mapped = spans(array).into_iter().filter(|span| !span.is_empty() && file.contains(&span.start));
         let whole =
             mapped.reduce(|one, two| one.start.min(two.start)..one.end.max(two.end)).unwrap_or(file.start..file.start);
-        Extent { map: self.map.clone(), range: whole.start - file.start..whole.end - file.start }
+        Extent { range: whole.start - file.start..whole.end - file.start, ..self.extent() }
     }
 
     pub fn keep_from_forks(&self) {
         #[cfg(target_os = "linux")]
         let _ = self.map.advise(memmap2::Advice::DontFork);
-    }
-
-    /// Leaves the size of each read from disk to [`Extent`]'s advice, whatever work arrives.
-    pub fn keep_small_pages(&self) {
-        self.huge_pages.call_once(|| {});
     }
 
     pub fn damaged(&self, problem: impl ToString) -> Error {

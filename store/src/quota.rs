@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::lease::ignore_missing;
-use crate::store::{ARRAYS, INCOMING, SCRATCH, VERSIONS};
+use crate::store::{ARRAYS, INCOMING, LINKS, SCRATCH, VERSIONS};
 use crate::{Error, Result, Store};
 
 const QUOTA: &str = "quota";
@@ -27,13 +27,18 @@ impl Store {
         }?)
     }
 
-    /// Its tables, old versions and arrays, and what is being written.
+    /// Its tables, old versions, links and arrays, and what is being written.
     pub fn used_bytes(&self) -> u64 {
-        [VERSIONS, ARRAYS, SCRATCH, INCOMING].iter().map(|folder| tree_bytes(&self.path().join(folder))).sum()
+        [VERSIONS, LINKS, ARRAYS, SCRATCH, INCOMING].iter().map(|folder| tree_bytes(&self.path().join(folder))).sum()
     }
 
-    /// Fails unless the quota leaves room for this much more.
+    /// Fails unless the quota leaves room for this much more. Links make way first.
     pub(crate) fn check_room(&self, bytes: u64) -> Result<()> {
+        self.check_quota(bytes)
+            .or_else(|_| self.keep_links_of(&Default::default()).and_then(|()| self.check_quota(bytes)))
+    }
+
+    pub(crate) fn check_quota(&self, bytes: u64) -> Result<()> {
         match self.quota()?.map(|quota| (quota, self.used_bytes().saturating_add(bytes))) {
             Some((quota, needed)) if needed > quota => Err(Error::OverQuota { quota, needed }),
             _ => Ok(()),

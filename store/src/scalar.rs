@@ -1,6 +1,6 @@
 //! Single values, read in place.
 
-use arrow::array::{Array, AsArray, GenericByteArray};
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteArray};
 use arrow::datatypes::*;
 use arrow::error::ArrowError;
 use chrono::{NaiveDate, NaiveDateTime};
@@ -28,10 +28,18 @@ impl Columns {
         if row >= array.len() {
             return Err(ArrowError::InvalidArgumentError(format!("row {row} is outside the table")).into());
         }
+        Scalar::of(array, row)
+            .map_err(|_| self.mapping.damaged(format!("column `{}` is not valid", self.schema().field(column).name())))
+    }
+}
+
+impl<'a> Scalar<'a> {
+    /// None for a type that is not covered. Offsets and text are checked, as the array may be unvalidated.
+    pub fn of(array: &'a ArrayRef, row: usize) -> Result<Option<Self>, ArrowError> {
         if array.is_null(row) {
             return Ok(Some(Scalar::Null));
         }
-        let damaged = || self.mapping.damaged(format!("column `{}` is not valid", self.schema().field(column).name()));
+        let damaged = || ArrowError::InvalidArgumentError("a value is not valid".into());
         let text =
             |bytes: Option<_>| bytes.and_then(|bytes| str::from_utf8(bytes).ok()).map(Scalar::Text).ok_or_else(damaged);
         Ok(Some(match array.data_type() {

@@ -81,7 +81,7 @@ impl Snapshot {
             return Ok(table.clone());
         }
         let entry = self.manifest.tables[&name].clone();
-        let table = Table::open(name, entry, version.pin.clone())?;
+        let table = Table::open(self.store.clone(), name, entry, version.pin.clone())?;
         Ok(version.mapped.get_or_init(|| Arc::new(table)).clone())
     }
 }

@@ -52,6 +52,7 @@ impl Store {
             store: self.path().display().to_string(),
             snapshot: (!manifest.snapshot.is_nil()).then_some(manifest.snapshot),
             used_bytes: self.used_bytes(),
+            link_bytes: self.link_bytes(),
             quota_bytes: self.quota()?,
             warning: self.file_system_warning().map(Into::into),
             unfinished_jobs: self.holds().into_iter().map(|hold| hold.owner).collect(),

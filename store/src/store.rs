@@ -20,6 +20,7 @@ pub(crate) const ARRAYS: &str = "arrays";
 pub(crate) const SNAPSHOTS: &str = "snapshots";
 pub(crate) const HOLDS: &str = "holds";
 pub(crate) const INCOMING: &str = "incoming";
+pub(crate) const LINKS: &str = "links";
 pub(crate) const LOCKS: &str = "locks";
 
 /// A directory of tables. Nothing is created until something is written; until then it reads as empty.

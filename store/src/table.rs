@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, ListArray, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::buffer::OffsetBuffer;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use refmap_schemas::{DATA_FILE, IndexSpec, TableEntry, TableName, find_name};
 
@@ -14,7 +14,7 @@ use crate::index::{Found, Index, Pairs, Search};
 use crate::ipc::Layout;
 use crate::lease::Pin;
 use crate::mapping::Mapping;
-use crate::{Error, Extent, MAX_GATHER_BYTES, Result, Scalar};
+use crate::{Error, Extent, MAX_GATHER_BYTES, Result, Scalar, Store};
 
 /// The most items in the lists of one gather, unless they are a single list.
 const MAX_LIST_ITEMS: usize = 1 << 20;
@@ -29,6 +29,7 @@ pub struct Table {
 }
 
 struct Version {
+    store: Store,
     name: TableName,
     entry: TableEntry,
     columns: Columns,
@@ -42,13 +43,21 @@ pub fn split_address(address: &str) -> (&str, Option<&str>) {
 }
 
 impl Table {
-    pub(crate) fn open(name: TableName, entry: TableEntry, pin: Arc<Pin>) -> Result<Self> {
+    pub(crate) fn open(store: Store, name: TableName, entry: TableEntry, pin: Arc<Pin>) -> Result<Self> {
         let mapping = Mapping::open(&pin.directory().join(DATA_FILE), entry.data.bytes)?;
         let batch = Layout::parse(&mapping)?.decode(&entry.layout_checksum)?;
         let columns = Columns::new(batch, mapping);
         let indexes = entry.indexes.iter().map(|index| Index::open(pin.directory(), index, &columns));
         let (indexes, index) = (indexes.collect::<Result<_>>()?, entry.index().map(|_| 0));
-        Ok(Self { version: Arc::new(Version { name, entry, columns, indexes, pin }), index, search: Search::default() })
+        Ok(Self {
+            version: Arc::new(Version { store, name, entry, columns, indexes, pin }),
+            index,
+            search: Search::default(),
+        })
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.version.store
     }
 
     pub fn name(&self) -> &TableName {
@@ -92,7 +101,6 @@ impl Table {
 
     /// Few rows will be read, so each should fetch from disk no more than its own pages.
     pub fn expect_sparse_reads(&self) {
-        self.mappings().for_each(Mapping::keep_small_pages);
         self.extents().for_each(|extent| extent.expect_sparse_reads());
     }
 
@@ -172,6 +180,10 @@ impl Table {
         self.index().map_or("no", Index::method)
     }
 
+    pub(crate) fn is_dense(&self) -> bool {
+        self.index().is_ok_and(Index::is_dense)
+    }
+
     /// Whether the table has rows that the index's rule for duplicates keeps a lookup from.
     pub fn hides_rows(&self) -> bool {
         self.index.is_some_and(|index| self.entry().indexes[index].hides_rows)
@@ -221,10 +233,12 @@ impl Table {
         self.index()?.members().map_or_else(|| Ok((0..rows.len()).map(alone).collect()), |members| members.of(rows))
     }
 
-    /// Each probe beside each of its matches, up to `max_pairs` at a time. The table must be one that [`Self::has_many`].
+    /// Each probe beside each of its matches, up to `max_pairs` at a time.
+    ///
+    /// # Panics
+    /// Unless the table [`Self::has_many`].
     pub fn pairs(&self, rows: &UInt32Array, max_pairs: usize) -> Result<impl Iterator<Item = Pairs>> {
-        let unique = || Error::Setting(format!("`{}` has one row for each key", self.address()));
-        self.index()?.members().ok_or_else(unique)?.pairs(rows, max_pairs)
+        self.index()?.members().expect("the table has many rows for a key").pairs(rows, max_pairs)
     }
 
     /// A column's values at these rows, with null for a null row id.
@@ -232,6 +246,10 @@ impl Table {
     /// Fails with [`Error::GatherTooLarge`] if several rows together pass [`MAX_GATHER_BYTES`].
     pub fn gather(&self, column: usize, rows: &UInt32Array) -> Result<ArrayRef> {
         self.version.columns.gather(column, rows)
+    }
+
+    pub(crate) fn gather_nulls(&self, column: usize, rows: &UInt32Array) -> Result<Option<NullBuffer>> {
+        self.version.columns.gather_nulls(column, rows)
     }
 
     pub fn list_field(&self, column: usize) -> Field {

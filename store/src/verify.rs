@@ -20,6 +20,7 @@ impl Store {
         let snapshot = self.snapshot_with(name, entry)?;
         let directory = self.version_path(entry.version);
         entry.files().try_for_each(|(name, file)| check_file(&directory.join(name), file))?;
+        self.verify_links(entry.version, entry.rows as usize)?;
         snapshot.table(name.as_str()).map(drop)
     }
 }

@@ -35,13 +35,9 @@ pub(crate) fn prepare(
 ) -> Result<Option<Paging>> {
     let reads = program.reads();
     let is_dense = |extent: &&Extent| events.saturating_mul(RANDOM_READ_BYTES) >= extent.bytes();
-    for (table, extents) in reads.iter().flatten() {
-        if extents.iter().any(|extent| !is_dense(&extent) && extent.cold_bytes() > extent.bytes() / 2) {
-            table.expect_sparse_reads();
-        }
-    }
-    let dense: Vec<Vec<&Extent>> =
-        reads.iter().map(|read| read.iter().flat_map(|(_, extents)| extents).filter(is_dense).collect()).collect();
+    let is_sparse = |extent: &&Extent| !is_dense(extent) && extent.cold_bytes() > extent.bytes() / 2;
+    reads.iter().flatten().filter(is_sparse).for_each(Extent::expect_sparse_reads);
+    let dense: Vec<Vec<&Extent>> = reads.iter().map(|read| read.iter().filter(is_dense).collect()).collect();
     let needed: IndexMap<usize, &Extent> = dense.iter().flatten().map(|&extent| (extent.id(), extent)).collect();
     let cold: Vec<Extent> =
         needed.values().filter(|extent| extent.cold_bytes() > 0).map(|&extent| extent.clone()).collect();

@@ -9,7 +9,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::ArrowNativeType;
 
 use crate::Result;
-use crate::kernel::{map_prefetched, prefetch, vectorized, with_prefetch};
+use crate::kernel::{copy_block, map_prefetched, prefetch, vectorized, with_prefetch};
 
 pub(super) enum BytesProblem {
     TooLarge(usize),
@@ -109,10 +109,7 @@ unsafe fn copy_spans<const BLOCK: usize, O: ArrowNativeType>(
                 let (from, to) = (data.as_ptr().add(start), values.add(position));
                 if length <= BLOCK && start + BLOCK <= data.len() {
                     splits_a_character |= (from.read() as i8) < -64;
-                    // In lanes, or the compiler would merge both arms into one call.
-                    for lane in 0..BLOCK / size_of::<u128>() {
-                        to.cast::<u128>().add(lane).write_unaligned(from.cast::<u128>().add(lane).read_unaligned());
-                    }
+                    copy_block::<BLOCK>(from, to);
                 } else if length > 0 {
                     splits_a_character |= (from.read() as i8) < -64;
                     from.copy_to_nonoverlapping(to, length);

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod bytes;
+mod short;
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,6 +15,7 @@ use arrow::datatypes::{ArrowNativeType, DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 
 use self::bytes::{BytesProblem, BytesRequest};
+pub use self::short::ShortText;
 use crate::kernel::{greatest, map_each, map_prefetched, pack_bits};
 use crate::mapping::Mapping;
 use crate::{Error, Result};
@@ -31,6 +33,7 @@ pub(crate) struct Columns {
     pub mapping: Mapping,
     /// Nested columns go through Arrow's own kernel, which trusts them, so each is validated on first use.
     validated: Vec<OnceLock<Result<(), String>>>,
+    short_text: Vec<OnceLock<Option<ShortText>>>,
 }
 
 impl Columns {
@@ -42,7 +45,8 @@ impl Columns {
         };
         let fields: Vec<Field> = stored.schema_ref().fields().iter().map(|field| narrow(field)).collect();
         let validated = fields.iter().map(|_| OnceLock::new()).collect();
-        Self { stored, schema: Arc::new(Schema::new(fields)), mapping, validated }
+        let short_text = fields.iter().map(|_| OnceLock::new()).collect();
+        Self { stored, schema: Arc::new(Schema::new(fields)), mapping, validated, short_text }
     }
 
     pub fn stored(&self) -> &RecordBatch {
@@ -57,6 +61,22 @@ impl Columns {
         self.gather_within(column, rows, if rows.len() > 1 { MAX_GATHER_BYTES } else { i32::MAX as usize })
     }
 
+    pub fn gather_nulls(&self, column: usize, rows: &UInt32Array) -> Result<Option<NullBuffer>> {
+        let source = self.stored.column(column);
+        if source.data_type().is_null() {
+            return Ok(Some(NullBuffer::new_null(rows.len())));
+        }
+        if source.null_count() == 0 {
+            return Ok(rows.nulls().cloned());
+        }
+        Ok(nulls_at(source, &within_bounds(rows, source.len())?))
+    }
+
+    fn short_text(&self, column: usize, rows: usize) -> Option<&ShortText> {
+        let validate = || ShortText::new(self.stored.column(column).as_string());
+        ShortText::can_gather(rows).then(|| self.short_text[column].get_or_init(validate))?.as_ref()
+    }
+
     pub fn gather_within(&self, column: usize, rows: &UInt32Array, max_bytes: usize) -> Result<ArrayRef> {
         let field = self.schema.field(column);
         if rows.null_count() == rows.len() {
@@ -68,10 +88,7 @@ impl Columns {
         let source = self.stored.column(column);
         let rows = &within_bounds(rows, source.len())?;
         let ids = rows.values().as_ref();
-        let nulls = || {
-            let stored = source.nulls().map(|nulls| NullBuffer::new(gather_bits(nulls.inner(), ids)));
-            NullBuffer::union(rows.nulls(), stored.as_ref())
-        };
+        let nulls = || nulls_at(source, rows);
         let bytes = |result: Result<ArrayRef, BytesProblem>| {
             result.map_err(|problem| match problem {
                 BytesProblem::TooLarge(bytes) => Error::GatherTooLarge { column: field.name().clone(), bytes },
@@ -80,6 +97,9 @@ impl Columns {
         };
         let request = || BytesRequest { ids, nulls: nulls(), max_bytes, is_text: field.data_type() == &DataType::Utf8 };
         match source.data_type() {
+            DataType::Utf8 if let Some(text) = self.short_text(column, ids.len()) => {
+                Ok(Arc::new(text.gather(ids, nulls())))
+            }
             DataType::Utf8 => bytes(request().gather(source.as_string::<i32>())),
             DataType::LargeUtf8 => bytes(request().gather(source.as_string::<i64>())),
             DataType::Binary => bytes(request().gather(source.as_binary::<i32>())),
@@ -113,7 +133,7 @@ impl Columns {
 }
 
 /// The same row ids, with a valid one under each null too, so that the loops below need not look at nulls.
-fn within_bounds(rows: &UInt32Array, table_rows: usize) -> Result<UInt32Array> {
+pub(crate) fn within_bounds(rows: &UInt32Array, table_rows: usize) -> Result<UInt32Array> {
     let limit = table_rows as u32;
     if greatest(rows.values()) < limit {
         return Ok(rows.clone());
@@ -124,6 +144,11 @@ fn within_bounds(rows: &UInt32Array, table_rows: usize) -> Result<UInt32Array> {
         );
     }
     Ok(rows.unary(|id| if id < limit { id } else { 0 }))
+}
+
+fn nulls_at(source: &ArrayRef, rows: &UInt32Array) -> Option<NullBuffer> {
+    let stored = source.nulls().map(|nulls| NullBuffer::new(gather_bits(nulls.inner(), rows.values())));
+    NullBuffer::union(rows.nulls(), stored.as_ref())
 }
 
 fn gather_values<T: ArrowNativeType>(values: &[T], ids: &[u32]) -> Buffer {

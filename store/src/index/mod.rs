@@ -30,7 +30,7 @@ use self::ordered::OrderIndex;
 pub use self::ordered::Search;
 use crate::convert::check_probe_type;
 use crate::gather::Columns;
-use crate::kernel::{greatest, map_each, pack_bits};
+use crate::kernel::{decrement, map_each, pack_bits};
 use crate::mapping::Mapping;
 use crate::{Error, Result, plain_type};
 
@@ -116,6 +116,10 @@ impl Index {
         }
     }
 
+    pub fn is_dense(&self) -> bool {
+        self.order.is_none() && self.key.as_ref().is_some_and(KeyIndex::is_direct)
+    }
+
     /// The number of values in a probe.
     pub fn parts(&self) -> usize {
         self.definition.key.len() + usize::from(self.order.is_some())
@@ -189,11 +193,10 @@ fn newly_null(before: Option<&NullBuffer>, after: Option<&NullBuffer>) -> Vec<us
 }
 
 /// Index files hold a row id plus one, so that zero means none.
-fn to_row_ids(occupants: &[u32], table_rows: u64, file: &Mapping) -> Result<UInt32Array> {
-    if greatest(occupants) > table_rows as u32 {
+pub(crate) fn to_row_ids(mut occupants: Vec<u32>, table_rows: u64, file: &Mapping) -> Result<UInt32Array> {
+    let hits = NullBuffer::new(pack_bits(&map_each(occupants.iter(), |&occupant| occupant != 0)));
+    if decrement(&mut occupants) > table_rows as u32 {
         return Err(file.damaged("it names a row past the end of the table"));
     }
-    let hits = NullBuffer::new(pack_bits(&map_each(occupants.iter(), |&occupant| occupant != 0)));
-    let ids = map_each(occupants.iter(), |occupant| occupant.saturating_sub(1));
-    Ok(UInt32Array::new(ids.into(), (hits.null_count() > 0).then_some(hits)))
+    Ok(UInt32Array::new(occupants.into(), (hits.null_count() > 0).then_some(hits)))
 }

@@ -79,6 +79,25 @@ fn any_type_is_stored_as_one_valid_batch_and_gathered() {
 }
 
 #[test]
+fn many_rows_of_text_are_gathered_whatever_its_length() {
+    let (_folder, store) = new_store();
+    for (rows, longest) in [1, 3, 3000].into_iter().flat_map(|rows| [0, 16, 17, 32, 33, 48, 49].map(|n| (rows, n))) {
+        let value = |row: usize| match (longest + row * 7) % (longest + 1) {
+            length @ 2.. => format!("é{}", &format!("{row:x<49}")[..length - 2]),
+            length => "y".repeat(length),
+        };
+        let text: ArrayRef = Arc::new((0..rows).map(|row| (row % 5 != 1).then(|| value(row))).collect::<StringArray>());
+        let table = load(&store, &[RecordBatch::try_from_iter([("c", text.clone())]).unwrap()], &[]);
+        let picked: UInt32Array = (0..5000).map(|n| (n % 11 != 3).then_some(n * 13 % rows as u32)).collect();
+        for picked in [picked.slice(3, 4990), (0..5000).map(|_| rows as u32 - 1).collect()] {
+            let gathered = table.gather(0, &picked).unwrap();
+            gathered.to_data().validate_full().unwrap();
+            assert_eq!(&gathered, &take(&text, &picked, None).unwrap(), "{rows} rows of up to {longest} bytes");
+        }
+    }
+}
+
+#[test]
 fn text_past_two_gibibytes_is_stored_whole_and_gathered_in_parts() {
     let (_folder, store) = new_store();
     let filler = "x".repeat(1 << 20);

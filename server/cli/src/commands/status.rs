@@ -36,6 +36,16 @@ pub fn run(context: &Context, as_json: bool, server: &Server) -> Result<()> {
             count(status.old_versions.len() as u64, "old version")
         ));
     }
+    let old_readers = status.old_versions.iter().flat_map(|old| old.readers.iter().map(move |reader| (old, reader)));
+    lines.extend(old_readers.map(|(old, reader)| {
+        format!("  {} {} holds version {} of `{}`", reader.name, reader.pid, old.version, old.table)
+    }));
+    if status.link_bytes > 0 {
+        lines.push(format!(
+            "Links between tables take {}; they are a cache, which `refmap gc --all` frees",
+            ByteSize(status.link_bytes)
+        ));
+    }
     let readers: BTreeMap<u32, _> =
         status.tables.iter().flat_map(|table| &table.readers).map(|reader| (reader.pid, reader)).collect();
     lines.extend(readers.values().map(|reader| {

@@ -41,7 +41,7 @@ pub(crate) fn row_type(table: &Table) -> DataType {
 
 pub(crate) fn gather_row(table: &Table, rows: &UInt32Array) -> Result<ArrayRef> {
     let gather = |column| if table.has_many() { table.gather_lists(column, rows) } else { table.gather(column, rows) };
-    let columns = (0..table.schema().fields().len()).map(gather).collect::<Result<_, _>>()?;
+    let columns = table.all_columns().into_iter().map(gather).collect::<Result<_, _>>()?;
     Ok(Arc::new(StructArray::try_new(row_fields(table), columns, rows.nulls().cloned())?))
 }
 

@@ -216,7 +216,7 @@ fn taken_columns(
     let taken = match lookup.take.as_ref().or(stage.first.take.as_ref()) {
         Some(take) => take.iter().map(parse).collect::<Result<Vec<_>>>()?,
         None => {
-            let others = (0..table.schema().fields().len()).filter(|column| !table.indexed_columns().contains(column));
+            let others = table.all_columns().into_iter().filter(|column| !table.indexed_columns().contains(column));
             others.map(|column| prefixed(column, own_name(column))).collect()
         }
     };

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt32Array};
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{FilterBuilder, take};
 use arrow::datatypes::{SchemaRef, UInt32Type};
 use arrow::util::display::array_value_to_string;
-use refmap_store::{Table, null_in_any};
+use refmap_store::{ForeignKey, Table, null_in_any};
 
 use super::counts::Tally;
+use crate::function::true_bits;
 use crate::{Error, Result};
 
 /// The most missed probes that one batch adds to a sample.
@@ -21,13 +22,9 @@ const SAMPLE_ROWS: usize = 512;
 pub(super) struct Count {
     pub number: u32,
     pub parts: usize,
+    /// If set, row ids of its table stand for the parts, which are then gathered only for a sample.
+    pub foreign_key: Option<ForeignKey>,
     pub is_conditional: bool,
-}
-
-/// True, and not null.
-pub(super) fn true_bits(condition: &ArrayRef) -> BooleanBuffer {
-    let condition = condition.as_boolean();
-    condition.nulls().map_or_else(|| condition.values().clone(), |nulls| condition.values() & nulls.inner())
 }
 
 impl Count {
@@ -44,37 +41,49 @@ impl Count {
                 tally.counts.skipped += (rows - taking_part.count_set_bits()) as u64;
                 missed = &missed & &taking_part;
             }
+            if let Some(known) = self.null_keys(parts)? {
+                self.count_null_keys(&(&missed & &!known.inner()), earlier, &mut blame, tally);
+                missed = &missed & known.inner();
+            }
             if blames {
                 missed.set_indices().for_each(|row| blame[row] = self.number);
-            }
-            if let Some(known) = null_in_any(parts) {
-                count_null_keys(&(&missed & &!known.inner()), earlier, &mut blame, tally);
-                missed = &missed & known.inner();
             }
             if samples && missed.count_set_bits() > 0 {
                 let stride = missed.count_set_bits().div_ceil(SAMPLE_ROWS);
                 let picked = UInt32Array::from_iter_values(missed.set_indices_u32().step_by(stride));
-                tally.samples.push(parts.iter().map(|part| take(part, &picked, None)).collect::<Result<_, _>>()?);
+                tally.samples.push(self.keys_at(parts, &picked)?);
             }
         }
         Ok(blames.then(|| Arc::new(UInt32Array::from(blame)) as _))
     }
-}
 
-fn count_null_keys(null_keys: &BooleanBuffer, earlier: &[ArrayRef], blame: &mut [u32], tally: &mut Tally) {
-    let earlier: Vec<&[u32]> = earlier.iter().map(|blame| &blame.as_primitive::<UInt32Type>().values()[..]).collect();
-    // Few stages are ever blamed, so a short list beats a map. Zero stands for none.
-    let mut counts: Vec<(u32, u64)> = Vec::new();
-    for row in null_keys.set_indices() {
-        let stage = earlier.iter().map(|blame| blame[row]).filter(|&stage| stage != 0).min().unwrap_or(0);
-        match counts.iter_mut().find(|(counted, _)| *counted == stage) {
-            Some((_, rows)) => *rows += 1,
-            None => counts.push((stage, 1)),
-        }
-        blame.get_mut(row).filter(|_| stage != 0).into_iter().for_each(|blame| *blame = stage);
+    fn null_keys(&self, parts: &[ArrayRef]) -> Result<Option<NullBuffer>> {
+        Ok(self
+            .foreign_key
+            .as_ref()
+            .map_or_else(|| Ok(null_in_any(parts)), |key| key.nulls(parts[0].as_primitive()))?)
     }
-    for (stage, rows) in counts {
-        *if stage == 0 { &mut tally.counts.null_keys } else { tally.missed_earlier.entry(stage).or_default() } += rows;
+
+    fn keys_at(&self, parts: &[ArrayRef], picked: &UInt32Array) -> Result<Vec<ArrayRef>> {
+        let taken = parts.iter().map(|part| take(part, picked, None)).collect::<Result<Vec<_>, _>>()?;
+        Ok(if let Some(key) = &self.foreign_key { key.gather(taken[0].as_primitive())? } else { taken })
+    }
+
+    fn count_null_keys(&self, null_keys: &BooleanBuffer, earlier: &[ArrayRef], blame: &mut [u32], tally: &mut Tally) {
+        let earlier: Vec<&[u32]> =
+            earlier.iter().map(|blame| &blame.as_primitive::<UInt32Type>().values()[..]).collect();
+        // By the stage to blame, where zero stands for none. The wrap sorts that last, without a branch.
+        let mut counts = vec![0; self.number as usize + 1];
+        for row in null_keys.set_indices() {
+            let stage =
+                earlier.iter().fold(u32::MAX, |first, blame| first.min(blame[row].wrapping_sub(1))).wrapping_add(1);
+            counts[stage as usize] += 1;
+            blame.get_mut(row).into_iter().for_each(|blame| *blame = if stage == 0 { self.number } else { stage });
+        }
+        tally.counts.null_keys += counts[0];
+        for (stage, rows) in (0..).zip(counts).skip(1).filter(|(_, rows)| *rows > 0) {
+            *tally.missed_earlier.entry(stage).or_default() += rows;
+        }
     }
 }
 

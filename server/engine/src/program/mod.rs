@@ -59,6 +59,10 @@ impl Program {
         BATCH_ROWS * (64 / self.steps.len().max(1)).clamp(1, 8)
     }
 
+    pub(crate) fn fans_out(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.op, Op::FanOut(_)))
+    }
+
     /// The columns that [`Self::run`] wants, as positions in the events' schema.
     pub(crate) fn input_columns(&self) -> Vec<usize> {
         self.inputs.iter().map(|(column, _)| *column).collect()
@@ -170,7 +174,7 @@ impl Program {
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lookups = self.steps.iter().filter(|step| matches!(step.op, Op::Probe(_))).count();
+        let lookups = self.steps.iter().filter(|step| matches!(step.op, Op::Probe(_) | Op::Follow(_))).count();
         write!(f, "FusedLookupExec: {lookups} lookups, {} columns out", self.outputs.len())?;
         self.stages.iter().try_for_each(|stage| write!(f, "\n  {:>3}. {}", stage.number, stage.detail))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use refmap_store::{Extent, Table};
+use refmap_store::Extent;
 
 use super::step::{Frame, Op, Step};
 use super::{Counts, Emit, Program};
@@ -29,21 +29,20 @@ impl Partial {
 }
 
 impl Step {
-    fn reads(&self) -> Option<(&Arc<Table>, Vec<Extent>)> {
-        Some(match &self.op {
-            Op::Probe(table) => (table, table.index_extents()),
-            Op::Gather(table, column) | Op::GatherLists(table, column) => (table, vec![table.column_extent(*column)]),
-            Op::GatherRow(table) => {
-                (table, table.all_columns().into_iter().map(|at| table.column_extent(at)).collect())
-            }
-            _ => return None,
-        })
+    fn reads(&self) -> Vec<Extent> {
+        match &self.op {
+            Op::Probe(table) => table.index_extents(),
+            Op::Follow(link) => link.extents(),
+            Op::Gather(table, column) | Op::GatherLists(table, column) => vec![table.column_extent(*column)],
+            Op::GatherRow(table) => table.all_columns().into_iter().map(|at| table.column_extent(at)).collect(),
+            _ => Vec::new(),
+        }
     }
 }
 
 impl Program {
-    /// For each step, the table that it reads and which parts.
-    pub(crate) fn reads(&self) -> Vec<Option<(&Arc<Table>, Vec<Extent>)>> {
+    /// For each step, the parts of the store that it reads.
+    pub(crate) fn reads(&self) -> Vec<Vec<Extent>> {
         self.steps.iter().map(Step::reads).collect()
     }
 
@@ -59,10 +58,11 @@ impl Program {
                     .ok()
                     .and_then(|result| result.primitive_width())
                     .unwrap_or(USUAL_VALUE_BYTES),
-                Op::Probe(_) | Op::Share(_) | Op::Count(_) => size_of::<u32>(),
-                _ => step.reads().map_or(0, |(table, extents)| {
-                    (extents.iter().map(Extent::bytes).sum::<u64>() as usize).div_ceil(table.num_rows().max(1))
-                }),
+                Op::Probe(_) | Op::Follow(_) | Op::Share(_) | Op::Count(_) => size_of::<u32>(),
+                Op::Gather(table, _) | Op::GatherLists(table, _) | Op::GatherRow(table) => {
+                    (step.reads().iter().map(Extent::bytes).sum::<u64>() as usize).div_ceil(table.num_rows().max(1))
+                }
+                _ => 0,
             };
             live += sizes[step.output.0];
             most = most.max(live);

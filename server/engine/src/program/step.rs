@@ -8,7 +8,7 @@ use arrow::compute::{FilterBuilder, cast, take};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
 use refmap_ingest::BATCH_ROWS;
-use refmap_store::{Pairs, Table, repeatable_rows};
+use refmap_store::{Found, Link, Pairs, Table, repeatable_rows};
 
 use super::misses::{Count, Reject, fail_on_miss, show};
 use super::{Counts, Slot};
@@ -52,6 +52,8 @@ pub(super) struct Step {
 pub(super) enum Op {
     /// The parts of a key to row ids.
     Probe(Arc<Table>),
+    /// Row ids of one table to those of the next.
+    Follow(Arc<Link>),
     /// Row ids to the values of a column.
     Gather(Arc<Table>, usize),
     /// Row ids to a list of the column's value in each match.
@@ -101,12 +103,13 @@ impl Step {
         let inputs: Vec<ArrayRef> = self.inputs.iter().map(|&slot| frame.get(slot).clone()).collect();
         let (rows, start, is_sampling) = (frame.rows, Instant::now(), counts.is_sampling);
         let tally = counts.stage(self.stage);
+        let mut counted = |found: Found| {
+            tally.counts.invalid_keys += found.invalid.len() as u64;
+            Some(Arc::new(found.rows) as ArrayRef)
+        };
         frame.slots[self.output.0] = match &self.op {
-            Op::Probe(table) => {
-                let found = table.find(&inputs)?;
-                tally.counts.invalid_keys += found.invalid.len() as u64;
-                Some(Arc::new(found.rows))
-            }
+            Op::Probe(table) => counted(table.find(&inputs)?),
+            Op::Follow(link) => counted(link.follow(inputs[0].as_primitive())?),
             Op::Gather(table, column) => Some(table.gather(*column, inputs[0].as_primitive())?),
             Op::GatherLists(table, column) => Some(table.gather_lists(*column, inputs[0].as_primitive())?),
             Op::GatherRow(table) => Some(gather_row(table, inputs[0].as_primitive())?),

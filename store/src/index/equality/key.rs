@@ -5,12 +5,14 @@ use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::kernel::{map_each, vectorized};
+use crate::kernel::{map_each, prefetch, vectorized};
 
 pub(crate) const MAX_KEY_PARTS: usize = 32;
 
 /// Four words, less the row id.
 pub(super) const MAX_PACKED_BITS: u64 = 224;
+
+const READ_AHEAD_BYTES: usize = 2048;
 
 /// One part of some keys, in one of the two forms that all key types reduce to.
 pub(super) enum PartValues {
@@ -264,12 +266,16 @@ fn leading_words<const WORDS: usize>(offsets: &[i64], data: &[u8]) -> Vec<[u64; 
     const MAX_BYTES: usize = 32;
     /// From position `MAX_BYTES - n`, this masks all but n bytes.
     static MASKS: [[u8; MAX_BYTES]; 2] = [[0xFF; MAX_BYTES], [0; MAX_BYTES]];
-    let read = move |(&start, &end): (&i64, &i64)| {
-        let (rest, length) = (&data[start as usize..], (end - start) as usize);
-        let bytes = rest.first_chunk().copied().unwrap_or_else(|| padded::<MAX_BYTES>(rest));
-        let mask = &MASKS.as_flattened()[MAX_BYTES - length.min(MAX_BYTES)..][..MAX_BYTES];
+    let masked = |bytes: &[u8; MAX_BYTES], length: i64| {
+        let mask = &MASKS.as_flattened()[MAX_BYTES - (length as usize).min(MAX_BYTES)..][..MAX_BYTES];
         let word = |bytes: &[u8], word: usize| u64::from_le_bytes(bytes.as_chunks().0[word]);
-        std::array::from_fn(|position| word(&bytes, position) & word(mask, position))
+        std::array::from_fn(|position| word(bytes, position) & word(mask, position))
+    };
+    let read = move |(&start, &end): (&i64, &i64)| {
+        // The CPU's own prefetching stops at the end of each page.
+        prefetch(data, start as usize + READ_AHEAD_BYTES);
+        let rest = &data[start as usize..];
+        rest.first_chunk().map_or_else(|| masked(&padded(rest), end - start), |bytes| masked(bytes, end - start))
     };
     map_each(offsets.iter().zip(&offsets[1..]), read)
 }

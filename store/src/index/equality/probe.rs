@@ -41,6 +41,10 @@ impl KeyIndex {
         self.header.encoding.fingerprint_bits.is_some()
     }
 
+    pub fn is_direct(&self) -> bool {
+        self.header.addressing == Addressing::Direct
+    }
+
     pub fn kind(&self) -> &'static str {
         match (self.header.addressing, self.header.encoding.fingerprint_bits) {
             (Addressing::Direct, _) => "dense",
@@ -84,16 +88,16 @@ impl KeyIndex {
             }
             with_words!(self.header.encoding.words(), self.probe_block(&keys, table, found))?;
         }
-        Ok(Found { rows: self.row_ids(&found)?, invalid })
+        Ok(Found { rows: self.row_ids(found)?, invalid })
     }
 
-    fn row_ids(&self, occupants: &[u32]) -> Result<UInt32Array> {
+    fn row_ids(&self, occupants: Vec<u32>) -> Result<UInt32Array> {
         to_row_ids(occupants, self.header.table_rows, &self.mapping)
     }
 
     fn probe_block<const WORDS: usize>(&self, keys: &Keys, table: &Columns, found: &mut [u32]) -> Result<()> {
         let slots = &self.mapping.bytes()[HEADER_BYTES..];
-        if self.header.addressing == Addressing::Direct {
+        if self.is_direct() {
             let slots: &[u32] = bytemuck::cast_slice(slots);
             let read = move |position: usize| slots.get(position).copied().unwrap_or(0);
             let positions = self.header.encoding.direct_positions(keys);
@@ -127,7 +131,7 @@ impl KeyIndex {
     }
 
     fn stored_keys(&self, occupants: &[u32], table: &Columns) -> Result<Keys> {
-        let rows = self.row_ids(occupants)?;
+        let rows = self.row_ids(occupants.into())?;
         let gather = |&column: &usize| normalize(&table.gather_within(column, &rows, i32::MAX as usize)?, &self.rules);
         Ok(Keys::new(&self.columns().iter().map(gather).collect::<Result<Vec<_>>>()?))
     }

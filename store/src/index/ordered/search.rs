@@ -113,7 +113,7 @@ impl OrderIndex {
                 occupants.extend(positions.iter().enumerate().map(choose));
             }
         }
-        Ok(Found { rows: to_row_ids(&occupants, self.header.table_rows, &self.mapping)?, invalid })
+        Ok(Found { rows: to_row_ids(occupants, self.header.table_rows, &self.mapping)?, invalid })
     }
 
     fn amount(&self, within: Tolerance) -> Amount {

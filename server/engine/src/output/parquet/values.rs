@@ -42,14 +42,7 @@ impl<'a> Value<'a> {
 #[inline(always)]
 pub(super) fn push_plain(page: &mut Vec<u8>, value: Value<'_>) {
     page.extend_from_slice(&(value.length as u32).to_le_bytes());
-    match value.from_start.first_chunk::<48>() {
-        // A copy of fixed size needs no call.
-        Some(block) if value.length <= block.len() => {
-            page.extend_from_slice(block);
-            page.truncate(page.len() - (block.len() - value.length));
-        }
-        _ => page.extend_from_slice(value.bytes()),
-    }
+    page.extend_from_slice(value.bytes());
 }
 
 /// The least and the greatest value, each with its prefix.

@@ -13,9 +13,10 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{Expr, ident, when};
 use datafusion::physical_expr::create_physical_expr;
 use refmap_schemas::report::StageKind;
-use refmap_store::Table;
+use refmap_store::{ForeignKey, Link, Table};
 
 use crate::Result;
+use crate::function::without_branches;
 use crate::program::Program;
 use crate::program::counts::Stage;
 use crate::program::misses::{Count, Reject};
@@ -115,14 +116,30 @@ impl<'a> Builder<'a> {
         if let Some(condition) = condition {
             parts[0] = self.evaluate(when(Self::refer(condition), Self::refer(parts[0])).end()?)?;
         }
-        Ok(self.add_step(Op::Probe(table.clone()), parts, DataType::UInt32))
+        let link = self.foreign_key(&parts).and_then(|(key, rows)| Some((Link::new(key, table.clone())?, rows)));
+        Ok(match link {
+            Some((link, rows)) => self.add_step(Op::Follow(Arc::new(link)), vec![rows], DataType::UInt32),
+            None => self.add_step(Op::Probe(table.clone()), parts, DataType::UInt32),
+        })
+    }
+
+    /// If the parts are all columns of one row of a table: those columns, and the row's ids.
+    fn foreign_key(&self, parts: &[Slot]) -> Option<(ForeignKey, Slot)> {
+        let Origin::Gather(Op::Gather(table, _), rows) = &self.values[parts.first()?.0].origin else { return None };
+        let column = |part: &Slot| match &self.values[part.0].origin {
+            Origin::Gather(Op::Gather(_, column), same_rows) if same_rows == rows => Some(*column),
+            _ => None,
+        };
+        Some((ForeignKey { table: table.clone(), columns: parts.iter().map(column).collect::<Option<_>>()? }, *rows))
     }
 
     /// Counts what a probe found. Later null keys that come from these rows are blamed on its misses.
     pub fn count_matches(&mut self, rows: Slot, parts: &[Slot], condition: Option<Slot>) {
         let number = self.stages[self.current].number as u32;
-        let count = Count { number, parts: parts.len(), is_conditional: condition.is_some() };
-        let inputs = [&[rows], parts, &self.blames_of(parts), condition.as_slice()].concat();
+        let (foreign_key, owner) = self.foreign_key(parts).unzip();
+        let keys = owner.as_ref().map_or(parts, std::slice::from_ref);
+        let count = Count { number, parts: keys.len(), foreign_key, is_conditional: condition.is_some() };
+        let inputs = [&[rows], keys, &self.blames_of(parts), condition.as_slice()].concat();
         let blame = self.add_step(Op::Count(count), inputs, DataType::UInt32);
         self.values[rows.0].blames = vec![blame];
     }
@@ -203,7 +220,8 @@ impl<'a> Builder<'a> {
         }
         let (inputs, schema) = self.inputs_of(&expression);
         let (properties, context) = (self.state.execution_props(), PhysicalPlanningContext::default());
-        let physical = create_physical_expr(&expression, &DFSchema::try_from(schema.clone())?, properties, &context)?;
+        let columns = DFSchema::try_from(schema.clone())?;
+        let physical = create_physical_expr(&without_branches(expression, &columns)?, &columns, properties, &context)?;
         let data_type = physical.data_type(&schema)?;
         Ok(self.add_step(Op::Evaluate(physical, schema), inputs, data_type))
     }
