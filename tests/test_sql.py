@@ -1,4 +1,5 @@
 import datetime as dt
+import json
 import random
 from collections import Counter
 from decimal import Decimal
@@ -7,6 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import refmap
 from conftest import Project
 
 
@@ -157,6 +159,66 @@ def test_what_people_write_uses_the_index_and_agrees_with_duckdb(world, query):
 def test_explain_says_why_a_join_uses_no_index(world, join, reason):
     plan = world.run("sql", f"EXPLAIN SELECT id, w FROM e {join}").stdout.decode()
     assert "HashJoinExec" in plan and reason in plan
+
+
+def random_case(rng, values, depth=0):
+    conditions = ["i > 20", "small = 3", "s IS NULL", "i < small OR s = 's4'", "NULL", "i * 1.5e0 > small"]
+
+    def value():
+        return random_case(rng, values, depth + 1) if depth < 2 and rng.random() < 0.2 else rng.choice(values)
+
+    arms = " ".join(f"WHEN {rng.choice(conditions)} THEN {value()}" for _ in range(rng.randint(1, 4)))
+    return f"CASE {arms} {rng.choice(['', f'ELSE {value()}'])} END"
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["i", "small", "7", "coalesce(i, small, -1)"],
+        ["i * 0.5e0", "small", "CAST(big AS DOUBLE)"],
+        ["i > 9", "true", "s IS NULL"],
+        ["ts", "TIMESTAMP '2020-02-02 02:02:02'"],
+        ["amount", "CAST(1.5 AS DECIMAL(9, 3))"],
+        ["'low'", "''", "'hé'", f"'{'long' * 20}'"],
+        ["'a'", "'bb'", "CAST(NULL AS TEXT)"],
+        ["'a'", "'bb'", "''"],
+        ["s", "'none'"],
+    ],
+    ids=lambda values: values[0],
+)
+def test_case_agrees_with_duckdb(world, values):
+    rng, e = random.Random(1), pq.read_table(world.folder / "e.parquet")
+    columns = [f"{random_case(rng, values)} AS c{number}" for number in range(12)]
+    pipeline = world.write("case.toml", f"[[stage]]\nderive = {json.dumps(columns)}")
+    expected = duckdb.connect().register("e", e).sql(f"SELECT *, {', '.join(columns)} FROM e").fetchall()
+    assert world.rows("enrich", pipeline, "e.parquet") == expected
+
+
+@pytest.mark.parametrize("guarded", ["100 // n", "CAST(text AS INT)", "big + 1", "CAST(big AS INT)"])
+def test_case_keeps_an_arm_from_the_rows_that_it_would_fail_on(project, guarded):
+    events = project.write("e.parquet", {"n": [0, 5], "text": ["x", "20"], "big": [2**63 - 1, 20]})
+    columns = [f"CASE WHEN n > 0 THEN {guarded} END AS a", f"CASE WHEN n = 0 THEN 0 WHEN {guarded} > 0 THEN 1 END AS b"]
+    found = project.table("enrich", project.write("p.toml", f"[[stage]]\nderive = {json.dumps(columns)}"), events)
+    assert (found["a"].is_valid().to_pylist(), found["b"].to_pylist()) == ([False, True], [0, 1])
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM dense WHERE k = 1000",
+        "SELECT 1 FROM dense WHERE k IN (1, 2, 3, 4)",
+        "SELECT k, v + 1 AS next, upper(w) FROM dense WHERE k IN (9, 3, 7, 20, 31) AND v > 10",
+        "SELECT d.k, words.v FROM dense d LEFT JOIN words ON d.w = words.k WHERE d.k IN (1, 2, 3, 4, 5)",
+        "SELECT count(*), max(v) FROM dense WHERE k IN (1, 2, 3, 4, 5)",
+        "SELECT k FROM dense WHERE k IN (1, 2, 3, 4, 5) ORDER BY k DESC LIMIT 2",
+        "SELECT id FROM e WHERE i = (SELECT max(v) FROM dense WHERE k IN (3, 4))",
+        "SELECT w FROM dense WHERE k = 3 UNION ALL SELECT w FROM words WHERE k = 's4'",
+    ],
+)
+def test_a_point_query_gives_what_a_scan_gives(world, query):
+    found, scanned = refmap.open(world.store).sql(query), world.table("sql", query, "--no-index")
+    assert found.column_names == scanned.column_names
+    assert sorted(map(str, found.to_pylist())) == sorted(map(str, scanned.to_pylist()))
 
 
 def test_names_ignore_case_unless_that_is_ambiguous(project):

@@ -1,6 +1,7 @@
 //! A store, and opening what is in it.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ use crate::error::Result;
 use crate::function::PythonFunction;
 use crate::memory::Memory;
 use crate::pipeline::Pipeline;
-use crate::supervise::Watch;
+use crate::supervise::{Watch, run_here};
 use crate::table::{Table, to_table};
 
 #[pyclass(frozen, module = "refmap._native")]
@@ -176,8 +177,16 @@ impl Store {
     fn sql(&self, py: Python<'_>, query: &str, params: &str) -> Result<PyTable> {
         let (options, watch) =
             (SqlOptions { params: serde_json::from_str::<Params>(params)?, ..SqlOptions::default() }, Watch::default());
-        let run = || Output::collect(|output| Query::new(query, &self.0.snapshot()?, &options)?.write(output, &watch));
-        Ok(to_table(watch.run(py, run)?.0)?)
+        let run = |query: Query| Output::collect(|output| query.write(output, &watch)).map(|(rows, ())| rows);
+        // A point query is over sooner than a thread could start.
+        let begin = || match Query::new(query, &self.0.snapshot()?, &options)? {
+            query if query.is_point() => run(query).map(ControlFlow::Break),
+            query => Ok(ControlFlow::Continue(query)),
+        };
+        Ok(to_table(match run_here(py, begin)? {
+            ControlFlow::Break(rows) => rows,
+            ControlFlow::Continue(query) => watch.run(py, || run(query))?,
+        })?)
     }
 
     fn drop(&self, py: Python<'_>, names: Vec<String>) -> Result<()> {

@@ -20,6 +20,11 @@ const POLL: Duration = Duration::from_millis(50);
 /// Planning recurses once for each step of a query.
 pub const STACK_BYTES: usize = 64 << 20;
 
+/// Runs brief work without the GIL. It must not call Python, which checks where its stack is.
+pub fn run_here<T: Send>(py: Python<'_>, work: impl FnOnce() -> refmap_engine::Result<T> + Send) -> Result<T> {
+    Ok(py.detach(|| stacker::grow(STACK_BYTES, || refmap_ingest::catch_panic(work)))?)
+}
+
 #[derive(Default)]
 pub struct Watch {
     bar: Option<Terminal>,

@@ -38,6 +38,19 @@ impl Fused {
     pub fn new(program: Program) -> Self {
         Self { program: Arc::new(program), counts: Arc::default() }
     }
+
+    pub fn run(&self, batch: &RecordBatch) -> crate::Result<Vec<RecordBatch>> {
+        let (mut results, mut counts) = (Vec::new(), Counts::default());
+        let mut keep = |result| {
+            results.push(result);
+            Ok(())
+        };
+        // A row's position within some operator's batch would mean nothing to the user.
+        let run = self.program.run(batch, &mut counts, &mut keep);
+        run.map_err(|error| if let Error::Row { source, .. } = error { *source } else { error })?;
+        self.counts.lock().add(&counts);
+        Ok(results)
+    }
 }
 
 fn properties(schema: &SchemaRef, partitions: usize, order: Option<PhysicalSortExpr>) -> Arc<PlanProperties> {
@@ -113,19 +126,9 @@ impl ExecutionPlan for FusedLookupExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let Fused { program, counts: totals } = self.fused.clone();
-        let columns = program.input_columns();
+        let (fused, columns) = (self.fused.clone(), self.fused.program.input_columns());
         let enrich = move |batch: Result<RecordBatch>| {
-            let (mut results, mut counts) = (Vec::new(), Counts::default());
-            let mut keep = |result| {
-                results.push(Ok(result));
-                Ok(())
-            };
-            // A row's position within some operator's batch would mean nothing to the user.
-            let run = program.run(&batch?.project(&columns)?, &mut counts, &mut keep);
-            run.map_err(|error| if let Error::Row { source, .. } = error { *source } else { error })?;
-            totals.lock().add(&counts);
-            Result::<_>::Ok(futures::stream::iter(results))
+            Result::<_>::Ok(futures::stream::iter(fused.run(&batch?.project(&columns)?)?).map(Ok))
         };
         let batches = self.input.execute(partition, context)?.map(enrich).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))

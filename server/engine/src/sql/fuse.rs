@@ -16,6 +16,7 @@ use super::exec::Fused;
 use super::indexed::{Adds, IndexedJoin, Keep};
 use super::join::match_join;
 use super::node::{FusedNode, unnumbered_events};
+use super::stored::point_scan;
 use crate::Result;
 use crate::function::as_lookup;
 use crate::program::{Builder, Slot};
@@ -32,7 +33,8 @@ pub(super) fn fuse(plan: LogicalPlan, state: &SessionState, is_traced: bool) -> 
     let (mut programs, mut unindexed) = (Vec::new(), Vec::new());
     let fused = plan.transform_down_with_subqueries(|node| {
         let (links, base) = chain(&node);
-        if !links.iter().any(Link::looks_up) && unnumbered_events(base).is_none() {
+        let is_leaf = unnumbered_events(base).is_some() || point_scan(base).is_some();
+        if !links.iter().any(Link::looks_up) && !is_leaf {
             let why = match_join(&node).and_then(Result::err);
             unindexed.extend(why.map(|why| format!("`{}`: {why}", node.display().to_string().trim())));
             return Ok(Transformed::no(node));
@@ -44,8 +46,7 @@ pub(super) fn fuse(plan: LogicalPlan, state: &SessionState, is_traced: bool) -> 
         let fused = Fused::new(builder.finish(columns, node.schema().inner().clone()));
         programs.push(fused.clone());
         let node = FusedNode { fused, input: base.clone(), schema: node.schema().clone() };
-        let recursion =
-            if unnumbered_events(base).is_some() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
+        let recursion = if is_leaf { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
         Ok(Transformed::new(LogicalPlan::Extension(Extension { node: Arc::new(node) }), true, recursion))
     });
     Ok(Fusion { plan: fused.data()?, programs, unindexed })

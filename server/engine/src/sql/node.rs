@@ -15,8 +15,10 @@ use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 
 use super::events::EventsProvider;
 use super::exec::{Fused, FusedLookupExec};
+use super::point::Point;
 use super::provider::{provider_of, scanned_columns};
 use super::session::threads_of;
+use super::stored::point_scan;
 
 /// The provider and its columns, if this is a plain scan of the events.
 pub(super) fn unnumbered_events(plan: &LogicalPlan) -> Option<(EventsProvider, Vec<usize>)> {
@@ -36,6 +38,13 @@ impl FusedNode {
     pub fn events(&self) -> Option<(EventsProvider, Vec<usize>)> {
         let (provider, scanned) = unnumbered_events(&self.input)?;
         Some((provider, self.fused.program.input_columns().into_iter().map(|input| scanned[input]).collect()))
+    }
+
+    /// The same for a program over a few stored rows, which gives no more than it reads.
+    pub fn point(&self) -> Option<Point> {
+        let (keys, scanned) = point_scan(&self.input).filter(|_| !self.fused.program.fans_out())?;
+        let columns = self.fused.program.input_columns().into_iter().map(|input| scanned[input]).collect();
+        Some(Point { keys, columns, fused: self.fused.clone() })
     }
 
     fn identity(&self) -> usize {

@@ -21,6 +21,7 @@ use super::lineage::{blank_numbers, event_scans, joined_to_text};
 use super::node::{FusedNode, FusedPlanner};
 use super::numbering::number_rows;
 use super::parse::{bind_params, parse_query};
+use super::point::Point;
 use super::resolve::to_logical_plan;
 use super::session::{new_session, task_context};
 use super::stored::join_batch_rows;
@@ -70,6 +71,7 @@ impl SqlOptions {
 pub struct Query {
     state: SessionState,
     fusion: Fusion,
+    point: Option<Point>,
     schema: SchemaRef,
     threads: usize,
     memory_bytes: usize,
@@ -124,12 +126,10 @@ pub(crate) fn plan_sql(
     }
     let may_spill = options.spills && (is_numbered || fusion.plan.exists(|node| Ok(reorders_rows(node)))?);
     let spill_store = may_spill.then(|| snapshot.store().clone()).filter(|store| events.is_some() || store.exists());
-    if let Some(rows) = join_batch_rows(&fusion.plan)? {
-        *state.config_mut() = state.config().clone().with_batch_size(rows);
-    }
+    let point = whole_node(&fusion.plan).filter(|_| !is_explain).and_then(FusedNode::point);
     let SqlOptions { threads, memory_bytes, .. } = *options;
     Ok(Planned {
-        query: Query { spill_store, state, fusion, schema, threads, memory_bytes, is_explain, is_numbered },
+        query: Query { spill_store, state, fusion, point, schema, threads, memory_bytes, is_explain, is_numbered },
         text_columns,
     })
 }
@@ -146,9 +146,12 @@ fn reorders_rows(node: &LogicalPlan) -> bool {
     matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Window(_) | LogicalPlan::Join(_))
 }
 
+fn whole_node(plan: &LogicalPlan) -> Option<&FusedNode> {
+    if let LogicalPlan::Extension(extension) = plan { extension.node.as_any().downcast_ref() } else { None }
+}
+
 fn whole_program(plan: &LogicalPlan) -> Option<(Arc<Program>, Vec<usize>)> {
-    let LogicalPlan::Extension(extension) = plan else { return None };
-    let node = extension.node.as_any().downcast_ref::<FusedNode>()?;
+    let node = whole_node(plan)?;
     Some((node.fused.program.clone(), node.events()?.1))
 }
 
@@ -181,6 +184,11 @@ impl Query {
         self.is_explain
     }
 
+    /// Whether it reads only a few rows by their keys, and so runs in moments on the calling thread.
+    pub fn is_point(&self) -> bool {
+        self.point.is_some()
+    }
+
     /// Runs the query on threads that last only as long as this call.
     pub fn write(&self, output: Output<'_>, progress: &dyn Progress) -> Result<()> {
         if output.format().is_some() {
@@ -199,15 +207,22 @@ impl Query {
             let lines = Arc::new(StringArray::from_iter_values(self.explain()?.lines()));
             return Ok(Box::new([Ok(RecordBatch::try_new(self.schema.clone(), vec![lines])?)].into_iter()));
         }
-        let runtime = match self.state.config().target_partitions() {
+        if let Some(point) = &self.point {
+            return Ok(Box::new(point.run()?.into_iter().map(Ok)));
+        }
+        let mut state = self.state.clone();
+        if let Some(rows) = join_batch_rows(&self.fusion.plan)? {
+            *state.config_mut() = state.config().clone().with_batch_size(rows);
+        }
+        let runtime = match state.config().target_partitions() {
             1 => tokio::runtime::Builder::new_current_thread().enable_time().build()?,
             _ => tokio::runtime::Builder::new_multi_thread().worker_threads(self.threads).enable_time().build()?,
         };
         // A reader may have no right to write in the store, and can still run whatever fits in memory.
         let scratch = self.spill_store.as_ref().and_then(|store| store.scratch().ok());
-        let context = task_context(&self.state, self.memory_bytes, scratch.as_ref().map(|scratch| scratch.path()))?;
+        let context = task_context(&state, self.memory_bytes, scratch.as_ref().map(|scratch| scratch.path()))?;
         let stream =
-            runtime.block_on(async { Ok::<_, Error>(execute_stream(self.physical_plan().await?, context)?) })?;
+            runtime.block_on(async { Ok::<_, Error>(execute_stream(self.physical_plan(&state).await?, context)?) })?;
         // The stream is dropped first. That stops the threads that feed it, which the runtime waits for.
         let mut running = (stream, runtime, scratch);
         Ok(Box::new(std::iter::from_fn(move || {
@@ -223,9 +238,9 @@ impl Query {
         })))
     }
 
-    async fn physical_plan(&self) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn physical_plan(&self, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(FusedPlanner)]);
-        Ok(planner.create_physical_plan(&self.fusion.plan, &self.state).await?)
+        Ok(planner.create_physical_plan(&self.fusion.plan, state).await?)
     }
 
     /// The physical plan, and why any join in it uses no index.
@@ -240,7 +255,7 @@ impl Query {
             plan.children().into_iter().for_each(|child| describe(child, depth, text));
         }
         let mut text = String::new();
-        describe(&futures::executor::block_on(self.physical_plan())?, 0, &mut text);
+        describe(&futures::executor::block_on(self.physical_plan(&self.state))?, 0, &mut text);
         self.unindexed_joins().for_each(|reason| text.push_str(&format!("\n{reason}\n")));
         Ok(text)
     }

@@ -16,7 +16,7 @@ use refmap_ingest::BATCH_ROWS;
 use refmap_store::{Table, repeatable_rows};
 
 use super::exec::ScanExec;
-use super::point::candidate_rows;
+use super::point::Keys;
 use super::provider::{provider_of, scanned_columns};
 use crate::Result;
 
@@ -40,6 +40,19 @@ pub(super) fn join_batch_rows(plan: &LogicalPlan) -> Result<Option<usize>> {
 pub(super) struct StoredProvider {
     pub table: Arc<Table>,
     pub use_indexes: bool,
+}
+
+impl StoredProvider {
+    fn keys(&self, filters: &[Expr]) -> Result<Option<Keys>> {
+        if self.use_indexes { Keys::of(&self.table, filters) } else { Ok(None) }
+    }
+}
+
+/// The keys and the columns, if this is a scan of a few rows that an index finds.
+pub(super) fn point_scan(plan: &LogicalPlan) -> Option<(Keys, Vec<usize>)> {
+    let LogicalPlan::TableScan(scan) = plan else { return None };
+    let keys = provider_of::<StoredProvider>(scan)?.keys(&scan.filters).ok()?.filter(Keys::finds_few_rows)?;
+    scan.fetch.is_none().then(|| (keys, scanned_columns(scan)))
 }
 
 #[async_trait]
@@ -66,7 +79,7 @@ impl TableProvider for StoredProvider {
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         let table = self.table.clone();
         let columns: Arc<[usize]> = projection.map_or_else(|| table.all_columns().into(), Into::into);
-        let found = if self.use_indexes { candidate_rows(&table, filters)? } else { None };
+        let found = self.keys(filters)?.map(|keys| keys.rows()).transpose()?;
         let rows = found.as_ref().map_or(table.num_rows(), UInt32Array::len).min(limit.unwrap_or(usize::MAX));
         let label =
             format!("{}: {}, {rows} rows", if found.is_some() { "IndexScan" } else { "TableScan" }, table.name());
