@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from . import _array, _native
 from ._columns import Params, to_params
-from ._frames import PathLike, through_arrow, to_keys, to_paths, to_stream
+from ._frames import PathLike, through_arrow, to_paths, to_stream
 from ._hosts import read_authority
 from ._remote_array import RemoteArray
 from ._settings import RowSettings, to_definition
@@ -113,6 +113,7 @@ class _Version:
     def __init__(self, store: RemoteStore, info: dict[str, Any], schema: pa.Schema) -> None:
         self.store, self.schema = store, schema
         self.name, self.version, self.key, self.num_rows = info["name"], info["version"], info["key"], info["rows"]
+        self._whole = self._target()
 
     def _target(self, **selection: object) -> str:
         return json.dumps({"table": self.name, "version": self.version, **selection})
@@ -126,9 +127,7 @@ class _Version:
         return pa.table(self.store._remote.exchange(self._target(columns=columns, **json.loads(asof or "{}")), keys))
 
     def get(self, key: object) -> dict[str, Any] | None:
-        [row] = self.lookup(to_keys([key], self.key), None, None).to_pylist()
-        # A row that matched has a value at least in its key.
-        return row if any(value is not None for value in row.values()) else None
+        return self.store._remote.get(self._whole, key)
 
     def contains(self, key: object) -> bool:
         return self.get(key) is not None

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3_arrow::{PyArray, PyDataType};
 use refmap_engine::{Function, FunctionResult};
 
-use crate::table::to_pyarrow;
+use crate::value::to_pyarrow;
 
 /// Wraps a `refmap._functions.Function`.
 #[derive(Debug)]

@@ -11,6 +11,7 @@ mod remote;
 mod store;
 mod supervise;
 mod table;
+mod value;
 
 use pyo3::prelude::*;
 

@@ -2,11 +2,14 @@
 
 use arrow::array::RecordBatch;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use pyo3_arrow::{PyRecordBatchReader, PySchema, PyTable};
+use refmap_client::Scalar;
 use refmap_client::flight::{self, Options, Target};
 
 use crate::error::Result;
 use crate::table::to_table;
+use crate::value::{Names, key_parts};
 
 #[pyclass(frozen, module = "refmap._native")]
 pub struct Remote(flight::Remote);
@@ -53,6 +56,14 @@ impl Remote {
         let (target, (mut batches, schema)) = (parse(target)?, rows.into_inner());
         batches.extend(batches.is_empty().then(|| RecordBatch::new_empty(schema)));
         Ok(to_table(py.detach(|| self.0.exchange(&target, &batches))?)?)
+    }
+
+    /// The row with one key.
+    fn get<'py>(&self, target: &str, key: &Bound<'py, PyAny>) -> Result<Option<Bound<'py, PyDict>>> {
+        let (py, table, key) = (key.py(), serde_json::from_str(target)?, key_parts(key)?);
+        let Some(row) = py.detach(|| self.0.get(table, &key))? else { return Ok(None) };
+        let value_at = |column| Ok(Scalar::of(row.column(column), 0).map_err(flight::Error::from)?);
+        Names::new(py, row.schema_ref()).to_dict(py, value_at, |column| Ok(row.column(column).clone())).map(Some)
     }
 
     fn write(&self, py: Python<'_>, target: &str, rows: PyRecordBatchReader) -> Result<String> {

@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use chrono::NaiveDate;
-use pyo3::IntoPyObjectExt;
+use arrow::array::RecordBatch;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyString, PyTuple};
-use pyo3_arrow::{PyArray, PyTable};
-use refmap_client::{Row, Scalar, to_array};
+use pyo3::types::PyDict;
+use pyo3_arrow::PyTable;
+use refmap_client::Row;
 use refmap_engine::Budget;
 
 use crate::error::Result;
+use crate::value::{Names, key_parts};
 
 /// This many keys repay a thread, which lasts only as long as the call.
 const SLICE_ROWS: usize = 1 << 16;
@@ -19,23 +18,16 @@ const SLICE_ROWS: usize = 1 << 16;
 #[pyclass(frozen, weakref, module = "refmap._native")]
 pub struct Table {
     table: refmap_client::Table,
-    /// Made once, so that building a row hashes no names.
-    names: Vec<Py<PyString>>,
+    names: Names,
 }
 
 impl Table {
     pub fn new(py: Python<'_>, table: refmap_client::Table) -> Self {
-        let names = table.schema().fields().iter().map(|field| PyString::new(py, field.name()).unbind()).collect();
-        Self { table, names }
+        Self { names: Names::new(py, table.schema()), table }
     }
 
     fn find(&self, key: &Bound<'_, PyAny>) -> Result<Option<Row<'_>>> {
-        Ok(match key.cast::<PyTuple>() {
-            Ok(parts) => {
-                self.table.get_by_arrays(&parts.iter().map(|part| key_part(&part)).collect::<PyResult<Vec<_>>>()?)?
-            }
-            Err(_) => self.table.get_by_arrays(&[key_part(key)?])?,
-        })
+        Ok(self.table.get_by_arrays(&key_parts(key)?)?)
     }
 }
 
@@ -100,20 +92,7 @@ impl Table {
 
     fn get<'py>(&self, key: &Bound<'py, PyAny>) -> Result<Option<Bound<'py, PyDict>>> {
         let Some(row) = self.find(key)? else { return Ok(None) };
-        let py = key.py();
-        // All the values are found first, so that their reads from memory overlap.
-        let values =
-            (0..self.names.len()).map(|column| row.value_at(column)).collect::<refmap_client::Result<Vec<_>>>()?;
-        let dict = PyDict::new(py);
-        for (column, (name, value)) in self.names.iter().zip(values).enumerate() {
-            match value {
-                Some(value) => dict.set_item(name, to_python(py, value)?)?,
-                None => {
-                    dict.set_item(name, to_pyarrow(py, row.array_at(column)?)?.get_item(0)?.call_method0("as_py")?)?
-                }
-            }
-        }
-        Ok(Some(dict))
+        self.names.to_dict(key.py(), |column| Ok(row.value_at(column)?), |column| Ok(row.array_at(column)?)).map(Some)
     }
 }
 
@@ -127,45 +106,4 @@ fn slices(keys: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
 pub fn to_table(batches: Vec<RecordBatch>) -> PyResult<PyTable> {
     let schema = batches[0].schema();
     PyTable::try_new(batches, schema)
-}
-
-pub fn to_pyarrow(py: Python<'_>, array: ArrayRef) -> PyResult<Bound<'_, PyAny>> {
-    py.import("pyarrow")?.call_method1("array", (PyArray::from_array_ref(array),))
-}
-
-fn key_part(value: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
-    let scalar = if let Ok(text) = value.cast::<PyString>() {
-        Scalar::Text(text.to_str()?)
-    } else if let Ok(flag) = value.cast::<PyBool>() {
-        Scalar::Boolean(flag.is_true())
-    } else if value.is_instance_of::<PyInt>()
-        && let Ok(number) = value.extract()
-    {
-        Scalar::Integer(number)
-    } else if let Ok(number) = value.cast::<PyFloat>() {
-        Scalar::Float(number.value())
-    } else if let Ok(bytes) = value.cast::<PyBytes>() {
-        Scalar::Bytes(bytes.as_bytes())
-    } else if let Ok(day) = value.cast_exact::<pyo3::types::PyDate>() {
-        Scalar::Date(day.extract::<NaiveDate>()?)
-    } else {
-        let array: PyArray = value.py().import("refmap._columns")?.call_method1("to_key", (value,))?.extract()?;
-        return Ok(array.into_inner().0);
-    };
-    // NaN is how NumPy and pandas spell a missing key of any type.
-    Ok(to_array(if matches!(scalar, Scalar::Float(number) if number.is_nan()) { Scalar::Null } else { scalar }))
-}
-
-fn to_python<'py>(py: Python<'py>, value: Scalar<'_>) -> PyResult<Bound<'py, PyAny>> {
-    match value {
-        Scalar::Null => Ok(py.None().into_bound(py)),
-        Scalar::Boolean(value) => value.into_bound_py_any(py),
-        Scalar::Integer(value) => value.into_bound_py_any(py),
-        Scalar::Unsigned(value) => value.into_bound_py_any(py),
-        Scalar::Float(value) => value.into_bound_py_any(py),
-        Scalar::Text(value) => value.into_bound_py_any(py),
-        Scalar::Bytes(value) => value.into_bound_py_any(py),
-        Scalar::Date(value) => value.into_bound_py_any(py),
-        Scalar::Timestamp(value) => value.into_bound_py_any(py),
-    }
 }

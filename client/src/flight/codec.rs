@@ -48,10 +48,10 @@ pub fn schema_message(schema: &Schema) -> Outgoing {
     Outgoing { head: SchemaAsIpc::new(schema, &IpcWriteOptions::default()).into(), body: Vec::new() }
 }
 
-/// The batch as at least one message of `schema`. A single row is never cut.
-pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Outgoing>> {
-    let mut pending = vec![cast_batch(batch, schema)?];
-    let mut messages = Vec::new();
+/// Each batch as at least one message of `schema`. A single row is never cut.
+pub fn batch_messages(batches: &[RecordBatch], schema: &SchemaRef) -> Result<Vec<Outgoing>> {
+    let mut pending = batches.iter().rev().map(|batch| cast_batch(batch, schema)).collect::<Result<Vec<_>, _>>()?;
+    let (mut encoder, mut messages) = (StreamEncoder::try_new(schema)?, Vec::new());
     while let Some(part) = pending.pop() {
         let (rows, bytes) = (part.num_rows(), used_bytes(&part));
         if rows > 1 && bytes > MESSAGE_BYTES {
@@ -65,8 +65,11 @@ pub fn batch_messages(batch: &RecordBatch, schema: &SchemaRef) -> Result<Vec<Out
                 "a row is over the 2 GiB of a message\nhint: ask for fewer columns",
             ));
         }
-        let mut stream = StreamEncoder::try_new(schema)?.encode(&part)?.into_iter().map(Bytes::from);
-        let [_schema, header] = [(); 2].map(|()| next_header(&mut stream));
+        let mut stream = encoder.encode(&part)?.into_iter().map(Bytes::from);
+        if messages.is_empty() {
+            let _schema = next_header(&mut stream);
+        }
+        let header = next_header(&mut stream);
         messages.push(Outgoing { head: FlightData::new().with_data_header(header), body: stream.collect() });
     }
     Ok(messages)

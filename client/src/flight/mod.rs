@@ -18,7 +18,7 @@ mod error;
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
 use arrow_flight::decode::DecodedPayload;
 use arrow_flight::sql::{CommandPreparedStatementQuery, ProstMessageExt};
@@ -112,6 +112,14 @@ impl Remote {
         self.exchange(&Target::Table(table), keys)
     }
 
+    /// The row with this key, which has an array of one value for each part.
+    pub fn get(&self, table: TableTarget, key: &[ArrayRef]) -> Result<Option<RecordBatch>> {
+        let parts = key.iter().enumerate().map(|(part, values)| (format!("part {part}"), values.clone()));
+        let row = self.lookup(TableTarget { columns: None, ..table }, &[RecordBatch::try_from_iter(parts)?])?.pop();
+        // A row that matched has a value at least in its key.
+        Ok(row.filter(|row| row.columns().iter().any(|column| column.logical_null_count() < column.len())))
+    }
+
     /// Runs one of the server's pipelines on one or more batches.
     pub fn enrich(&self, pipeline: PipelineTarget, events: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
         self.exchange(&Target::Pipeline(pipeline), events)
@@ -170,7 +178,7 @@ async fn send(
     let schema = plain_schema(&rows.schema());
     let mut first = schema_message(&schema);
     first.head.flight_descriptor = Some(FlightDescriptor::new_cmd(target.to_json()));
-    let encoded = std::iter::once(Ok(vec![first])).chain(rows.map(|batch| batch_messages(&batch?, &schema)));
+    let encoded = std::iter::once(Ok(vec![first])).chain(rows.map(|batch| batch_messages(&[batch?], &schema)));
     let mut sender = AbortOnDrop(Some(&mut sender));
     for messages in encoded {
         for message in messages? {

@@ -12,10 +12,11 @@ use axum::{Json, Router};
 use percent_encoding::percent_decode_str;
 use refmap_engine::{Format, Output};
 use refmap_schemas::wire::{ErrorKind, TableTarget};
+use refmap_store::Table;
 use tonic::Code;
 
 use crate::auth::Access;
-use crate::server::Server;
+use crate::server::{Effort, Server};
 use crate::{Error, Result, engine_error};
 
 const PAGE: &str = include_str!("page.html");
@@ -65,19 +66,20 @@ fn failure(error: Error) -> Response {
     (status, Json(serde_json::json!({"error": error.message}))).into_response()
 }
 
-/// Answers a request that needs the token.
-fn respond<T: IntoResponse>(
+/// Answers a request that needs the token. `work` must start nothing until it is awaited.
+async fn respond<T: IntoResponse>(
     server: &Arc<Server>,
     method: &'static str,
     headers: &HeaderMap,
-    work: impl FnOnce(&Server) -> Result<T>,
+    work: impl Future<Output = Result<T>>,
 ) -> Response {
-    let call = server.admit(method, headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes), Access::Read);
-    let outcome = call.and_then(|mut call| {
-        let outcome = server.at_once(work);
-        call.record(&outcome);
-        outcome
-    });
+    let mut call =
+        match server.admit(method, headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes), Access::Read) {
+            Ok(call) => call,
+            Err(refusal) => return failure(refusal),
+        };
+    let outcome = work.await;
+    call.record(&outcome);
     outcome.map_or_else(failure, IntoResponse::into_response)
 }
 
@@ -89,19 +91,19 @@ async fn ready(State(server): Shared) -> (StatusCode, &'static str) {
 }
 
 async fn status(State(server): Shared, headers: HeaderMap) -> Response {
-    respond(&server, "GET /status", &headers, |server| server.status().map(Json))
+    respond(&server, "GET /status", &headers, async { server.blocking(|server| server.status().map(Json)).await }).await
 }
 
 async fn metrics(State(server): Shared, headers: HeaderMap) -> Response {
     let render = |server: &Server| {
         Ok(([(header::CONTENT_TYPE, METRICS_TYPE)], server.metrics.render(&server.status()?, server.active_requests())))
     };
-    respond(&server, "GET /metrics", &headers, render)
+    respond(&server, "GET /metrics", &headers, async { server.blocking(render).await }).await
 }
 
 /// The path is split before it is decoded, so that a key may hold an encoded slash.
 async fn lookup(State(server): Shared, headers: HeaderMap, uri: Uri) -> Response {
-    let find = move |server: &Server| {
+    let find = async {
         let segments = uri
             .path()
             .split('/')
@@ -111,15 +113,20 @@ async fn lookup(State(server): Shared, headers: HeaderMap, uri: Uri) -> Response
         let table = server.table(&TableTarget { table: segments[0].to_string(), ..TableTarget::default() })?;
         let key: Vec<ArrayRef> =
             segments[1..].iter().map(|part| Arc::new(StringArray::from(vec![&**part])) as _).collect();
-        let rows = table.probe(&key)?;
-        if rows.is_null(0) {
-            return Err(Error::new(ErrorKind::NotFound, format!("no row of `{}` has that key", table.name())));
-        }
-        let (row, mut json) = (table.answer(&table.all_columns(), &rows)?, Vec::new());
-        Output::Encoded(Format::JsonLines, Box::new(&mut json))
-            .write_all(&row[0].schema(), row.into_iter().map(Ok))
-            .map_err(engine_error)?;
+        let json = server.run(Effort::of_lookup(&table, 1), move |_| row_as_json(&table, &key)).await?;
         Ok(([(header::CONTENT_TYPE, "application/json")], json))
     };
-    respond(&server, "GET /tables", &headers, find)
+    respond(&server, "GET /tables", &headers, find).await
+}
+
+fn row_as_json(table: &Table, key: &[ArrayRef]) -> Result<Vec<u8>> {
+    let rows = table.probe(key)?;
+    if rows.is_null(0) {
+        return Err(Error::new(ErrorKind::NotFound, format!("no row of `{}` has that key", table.name())));
+    }
+    let (row, mut json) = (table.answer(&table.all_columns(), &rows)?, Vec::new());
+    Output::Encoded(Format::JsonLines, Box::new(&mut json))
+        .write_all(&row[0].schema(), row.into_iter().map(Ok))
+        .map_err(engine_error)?;
+    Ok(json)
 }

@@ -1,12 +1,14 @@
 //! What all requests share, and the gate that each passes.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use chrono::{DateTime, Utc};
+use futures::FutureExt;
 use parking_lot::Mutex;
+use refmap_ingest::catch_panic;
 use refmap_schemas::status::{ServerStatus, Status};
 use refmap_schemas::wire::{ErrorKind, TableTarget};
 use refmap_schemas::{TableName, find_name};
@@ -43,6 +45,26 @@ pub(crate) struct Server {
     pub is_draining: AtomicBool,
     requests: Arc<Semaphore>,
     started_at: DateTime<Utc>,
+}
+
+/// How long some work can take, even if it waits for the disk.
+#[derive(Clone, Copy)]
+pub(crate) enum Effort {
+    /// It runs at once, and other requests on this thread wait.
+    Slight,
+    /// It runs at once, which spares two waits for another thread. Other requests move to a new one.
+    Brief,
+    Long,
+}
+
+impl Effort {
+    pub fn of_lookup(table: &Table, keys: usize) -> Self {
+        match keys {
+            ..=16 if !table.has_many() => Self::Slight,
+            ..=2048 => Self::Brief,
+            _ => Self::Long,
+        }
+    }
 }
 
 /// A request in progress. It holds one of the server's places, and is counted when it ends.
@@ -133,10 +155,21 @@ impl Server {
         async { task.await.unwrap_or_else(|panic| Err(Error::new(ErrorKind::Internal, panic))) }
     }
 
-    /// Does brief work on this thread, which spares two waits for another. Other requests move to a new one.
-    pub fn at_once<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let outcome = catch_unwind(AssertUnwindSafe(|| tokio::task::block_in_place(|| work(self))));
-        outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the request panicked")))
+    /// Runs `work` where it holds up other requests least.
+    pub fn run<T: Send + 'static, F: FnOnce(&Self) -> Result<T> + Send + 'static>(
+        self: &Arc<Self>,
+        effort: Effort,
+        work: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let here = |work: F| {
+            let outcome = catch_panic(|| Ok::<_, refmap_engine::Error>(work(self)));
+            outcome.unwrap_or_else(|panic| Err(Error::new(ErrorKind::Internal, panic)))
+        };
+        match effort {
+            Effort::Slight => ready(here(work)).left_future(),
+            Effort::Brief => ready(tokio::task::block_in_place(|| here(work))).left_future(),
+            Effort::Long => self.blocking(work).right_future(),
+        }
     }
 
     /// The version that the target names, else the current one.

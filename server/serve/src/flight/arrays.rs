@@ -35,7 +35,7 @@ pub(super) async fn read(server: &Arc<Server>, target: ArrayTarget) -> Result<Me
         let array = array.clone();
         server.blocking(move |_| {
             let bytes = array.read(start, (end - start).min(MESSAGE_BYTES as u64) as usize)?;
-            batch_messages(&run_batch(start, &bytes)?, &runs_schema())
+            batch_messages(&[run_batch(start, &bytes)?], &runs_schema())
         })
     };
     Ok(messages(&runs_schema(), stream::iter((start..end).step_by(MESSAGE_BYTES)).map(encode), 2))

@@ -18,12 +18,9 @@ use refmap_store::{plain_schema, used_bytes};
 
 use super::tables::Selection;
 use super::{Incoming, Messages, messages};
-use crate::server::Server;
+use crate::server::{Effort, Server};
 use crate::sql::Deadline;
 use crate::{Error, Result, engine_error};
-
-/// Up to this many keys take less time to look up than to hand to another thread.
-const BRIEF_KEYS: usize = 2048;
 
 enum Work {
     Lookup(Selection),
@@ -38,7 +35,7 @@ struct Part {
 }
 
 pub(super) async fn open(server: &Arc<Server>, target: Target, incoming: Incoming) -> Result<Messages> {
-    let work = Arc::new(server.at_once(|server| Work::new(server, target))?);
+    let work = Arc::new(server.run(Effort::Slight, |server| Work::new(server, target)).await?);
     // Some clients send their schema only once the call has been answered.
     let answers = stream::once(run(server.clone(), work.clone(), incoming)).try_flatten();
     Ok(answers.chain(stream::once(async move { work.conclude().err().map(Err) }).filter_map(ready)).boxed())
@@ -53,9 +50,9 @@ async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Re
         }
         work => Ok(Some(plain_schema(work.apply(server, &[empty], 0)?[0].schema_ref()))),
     };
-    let is_lookup = matches!(*work, Work::Lookup(_));
-    let planned = if is_lookup { server.at_once(plan) } else { server.blocking(plan).await };
-    let Some(schema) = planned? else { return run_at_once(server, work, input, incoming).await };
+    let Some(schema) = server.run(work.effort(0), plan).await? else {
+        return run_at_once(server, work, input, incoming).await;
+    };
 
     let mut rows_before = 0;
     let cut = move |batch: RecordBatch| {
@@ -73,12 +70,10 @@ async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Re
     let (threads, output) = (server.limits.budget.threads(), schema.clone());
     let answer = move |part: Result<Part>| {
         let (work, schema) = (work.clone(), output.clone());
-        let is_brief = is_lookup && part.as_ref().is_ok_and(|part| part.batch.num_rows() <= BRIEF_KEYS);
-        let apply = move |server: &Server| {
+        server.run(work.effort(part.as_ref().map_or(0, |part| part.batch.num_rows())), move |server| {
             let Part { batch, rows_before, ends_batch } = part?;
             encode(&work.apply(server, &[batch], rows_before)?, &schema, ends_batch)
-        };
-        if is_brief { ready(server.at_once(apply)).left_future() } else { server.blocking(apply).right_future() }
+        })
     };
     Ok(messages(&schema, incoming.batches().map_ok(cut).try_flatten().map(answer), threads + 1))
 }
@@ -103,7 +98,7 @@ async fn run_at_once(server: Arc<Server>, work: Arc<Work>, input: SchemaRef, inc
 }
 
 fn encode(batches: &[RecordBatch], schema: &SchemaRef, ends_batch: bool) -> Result<Vec<Outgoing>> {
-    let mut messages = batches.iter().map(|batch| batch_messages(batch, schema)).collect::<Result<Vec<_>>>()?.concat();
+    let mut messages = batch_messages(batches, schema)?;
     messages
         .last_mut()
         .filter(|_| ends_batch)
@@ -124,6 +119,13 @@ impl Work {
             }
             Target::File(_) => Err(super::files_need_get()),
             Target::Array(_) => Err(Error::invalid("an array is read with DoGet, and written with DoPut")),
+        }
+    }
+
+    fn effort(&self, rows: usize) -> Effort {
+        match self {
+            Self::Lookup(lookup) => Effort::of_lookup(&lookup.table, rows),
+            Self::Pipeline { .. } => Effort::Long,
         }
     }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow::array::UInt32Array;
 use arrow::datatypes::SchemaRef;
 use arrow_flight::{FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
-use futures::{FutureExt, StreamExt, stream};
+use futures::{StreamExt, stream};
 use refmap_client::flight::codec::{MESSAGE_BYTES, Outgoing, batch_messages};
 use refmap_schemas::wire::{TableInfo, TableTarget, Target};
 use refmap_store::{Table, plain_schema};
 
 use super::{Messages, messages};
-use crate::server::Server;
+use crate::server::{Effort, Server};
 use crate::{Error, Result};
 
 /// A table is split into endpoints of about this size, for clients that read several at once.
@@ -71,7 +71,7 @@ impl Selection {
                 table.gather_batches(columns, &UInt32Array::from_iter_values(rows.start as u32..rows.end as u32))?
             }
         };
-        Ok(batches.iter().map(|batch| batch_messages(batch, schema)).collect::<Result<Vec<_>>>()?.concat())
+        batch_messages(&batches, schema)
     }
 
     fn split(&self, step: usize) -> impl Iterator<Item = Range<usize>> + use<> {
@@ -140,11 +140,10 @@ pub(super) async fn read(server: &Arc<Server>, target: TableTarget) -> Result<Me
     let parts = selection.split(MESSAGE_BYTES * 7 / 8 / selection.row_bytes());
     let (server, schema) = (server.clone(), selection.schema.clone());
     let encode = move |rows: Range<usize>| {
-        if is_ready {
-            return std::future::ready(selection.encode(rows)).left_future();
-        }
         let selection = selection.clone();
-        server.blocking(move |_| selection.encode(rows).inspect(|messages| touch(messages))).right_future()
+        server.run(if is_ready { Effort::Slight } else { Effort::Long }, move |_| {
+            selection.encode(rows).inspect(|messages| _ = (!is_ready).then(|| touch(messages)))
+        })
     };
     Ok(messages(&schema, stream::iter(parts).map(encode), 2))
 }

@@ -70,7 +70,8 @@ pub(crate) async fn read(server: &Arc<Server>, command: Command) -> Result<Messa
         return running::read(server, id);
     }
     let batch = server.blocking(|server| catalog::answer(server, command)).await?;
-    let messages = [vec![schema_message(batch.schema_ref())], batch_messages(&batch, batch.schema_ref())?].concat();
+    let schema = batch.schema();
+    let messages = [vec![schema_message(&schema)], batch_messages(&[batch], &schema)?].concat();
     Ok(stream::iter(messages).map(Ok).boxed())
 }
 

@@ -111,7 +111,8 @@ fn produce(server: &Server, pending: &Pending, sender: &Sender<Outgoing>) -> Res
     let query = pending.plan(server)?;
     let schema = plain_schema(query.schema());
     let output = Output::Batches(Box::new(|batch| {
-        let messages = batch_messages(&batch, &schema).map_err(|error| refmap_engine::Error::Invalid(error.message))?;
+        let messages =
+            batch_messages(&[batch], &schema).map_err(|error| refmap_engine::Error::Invalid(error.message))?;
         messages.into_iter().try_for_each(send)
     }));
     send(schema_message(&schema)).and_then(|()| query.write(output, &deadline)).map_err(|error| deadline.explain(error))
