@@ -21,7 +21,8 @@ import redis
 import refmap
 
 from .programs import DATA, redis_server, refmap_server
-from .sharing import RNG, accounts, median_ms
+from .sharing import RNG, accounts
+from .timing import median_ms
 
 BATCH_KEYS = 1000
 

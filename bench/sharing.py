@@ -16,16 +16,12 @@ import pyarrow.compute as pc
 import refmap
 
 from .programs import DATA
-from .timing import Work, seconds
+from .timing import median_ms
 
 WORKERS = 24
 MIB = 1 << 20
 RNG = np.random.default_rng(1)
 barrier: Barrier
-
-
-def median_ms(work: Work, runs: int = 7) -> float:
-    return 1000 * seconds(work, runs)
 
 
 def accounts(rows: int) -> pa.Table:

@@ -20,6 +20,10 @@ def seconds(work: Work, runs: int, before: Work = lambda: None) -> float:
     return statistics.median(times)
 
 
+def median_ms(work: Work, runs: int = 7) -> float:
+    return 1000 * seconds(work, runs)
+
+
 def in_turns(works: Mapping[str, Work], before: Work = lambda: None) -> dict[str, float]:
     """The median time of each. They take turns, so that a slow spell of the machine falls on all."""
     runs, times = dict.fromkeys(works, 1), {name: [] for name in works}

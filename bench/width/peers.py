@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from chdb import session
 
+from ..enrich40.peers import open_duckdb
 from ..timing import Work
 from .workload import Workload
 
@@ -40,9 +40,7 @@ class Polars:
 
 class DuckDB:
     def __init__(self, workload: Workload) -> None:
-        self.workload = workload
-        self.db = duckdb.connect(config={"preserve_insertion_order": False, "autoinstall_known_extensions": False})
-        self.db.execute("SET enable_progress_bar = false")
+        self.workload, self.db = workload, open_duckdb()
         for name, table in workload.tables.items():
             self.hold(name, table)
 

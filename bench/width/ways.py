@@ -1,4 +1,4 @@
-"""Each interface beside the peers, on one workload. Every result is checked against refmap's from Python."""
+"""Each interface beside the peers, on one workload. Results are checked against refmap's from Python."""
 
 import shutil
 import tempfile
@@ -77,7 +77,7 @@ def python(bench: Bench, rows: int | None = None) -> Cell:
 
 
 def rust(bench: Bench) -> Cell:
-    """Rust times itself, and keeps its whole result as the peers do."""
+    """Rust times itself, and keeps its whole result as the peers do. Only its number of rows is checked."""
     events = bench.workload.events
     pq.write_table(events, bench.folder / "rust.parquet")
     rate = time_in_rust(bench.store.path, bench.folder / "p.toml", bench.folder / "rust.parquet", 3)[

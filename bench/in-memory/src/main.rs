@@ -91,7 +91,7 @@ fn time(enricher: &Enricher, batches: &[RecordBatch], keeps: bool) -> Result<f64
     };
     enricher.enrich(batches[0].schema_ref(), batches, EnrichOptions::default(), Output::Batches(Box::new(count)))?;
     let seconds = start.elapsed().as_secs_f64();
-    ensure!(rows > 0, "the pipeline gave no rows");
+    ensure!(rows == batches.iter().map(RecordBatch::num_rows).sum::<usize>(), "the pipeline added or lost rows");
     Ok(seconds)
 }
 
