@@ -20,7 +20,7 @@ ALL_STAGES = CITY_STAGES + (
 
 
 def load_cities(project, region_of):
-    project.load("cities", {"city": ["a", "b", "c"], "region": region_of}, "--key", "city", "--normalize", "case")
+    project.load("cities", {"city": ["Aarhus", "Bergen", "Cork"], "region": region_of}, "--key", "city", "--normalize", "case")
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def job(project):
     """Keys that are null, missing, invalid and spelt in another case, against every kind of index."""
     rng, days = random.Random(3), [dt.date(2027, 1, day) for day in (1, 5, 9)]
     choices = {
-        "city": ["a", "B", "c", "nowhere", None],
+        "city": ["Aarhus", "BERGEN", "Cork", "nowhere", None],
         "ip": ["10.0.0.1", "10.1.0.1", "192.0.2.1", "junk", None],
         "day": [*days, dt.date(2026, 1, 1), dt.date(2027, 1, 7), None],
         "branch": ["7", "0900000000", "8", "seven", None],
@@ -38,7 +38,8 @@ def job(project):
     load_cities(project, ["north", "south", None])
     project.load("regions", {"region": ["north"], "depot": [1]}, "--key", "region")
     project.load("networks", {"network": ["10.0.0.0/8", "10.1.0.0/16"], "zone": [1, 2]}, "--cidr", "network")
-    project.load("rates", {"city": list("aac"), "day": days, "rate": [1, 2, 3]}, "--key", "city", "--asof", "day")
+    rates = {"city": ["Aarhus", "Aarhus", "Cork"], "day": days, "rate": [1, 2, 3]}
+    project.load("rates", rates, "--key", "city", "--asof", "day")
     branches = {"branch": [7, 7, 900_000_000], "desk": [1, 2, 3]}
     project.load("branches", branches, "--key", "branch", "--duplicates", "all")
     ids = np.random.default_rng(3).integers(CUSTOMERS + 20, size=EVENTS)
@@ -62,7 +63,7 @@ def test_rows_and_counts_are_the_same_before_while_and_after_links_are_built(pro
         rows = pa.ipc.open_file((project.folder / "out/events.arrow").read_bytes()).read_all()
         return rows, [stage | {"seconds": 0, "causes": len(stage.get("causes", []))} for stage in stages]
 
-    project.run("quota", f"{status(project)['used_bytes'] + 100}B")
+    project.run("quota", f"{status(project)['used_bytes']}B")
     rows, stages = run()
     assert links(project) == []
     assert all(
@@ -102,7 +103,7 @@ def test_a_link_is_what_answers_and_verify_finds_damage_to_it(project, job):
 def test_a_link_goes_with_either_of_its_versions(project, job):
     project.table(*job(CITY_STAGES))
     assert status(project)["link_bytes"] == 4 * CUSTOMERS + 8
-    assert "Links between tables" in project.run("status").log
+    assert "Links between tables" in project.run("status").stdout.decode()
     load_cities(project, ["east", "east", "west"])
     assert links(project) == []
     assert set(project.table(*job(CITY_STAGES))["region"].unique().to_pylist()) == {"east", "west", None}

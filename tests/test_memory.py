@@ -116,13 +116,28 @@ def test_a_lookup_in_a_damaged_file_never_crashes_and_verify_finds_the_damage(pr
     project.run("verify")
 
 
+def peak_private_bytes(project, *arguments):
+    with project.start(*arguments, stdout=subprocess.DEVNULL) as process:
+        peak = 0
+        while process.poll() is None:
+            memory = psutil.Process(process.pid).memory_info()
+            peak = max(peak, memory.rss - memory.shared)
+    assert process.returncode == 0 and peak > 0
+    return peak
+
+
+def test_a_fan_out_inside_a_query_is_not_held_whole(project):
+    project.load("t", {"k": [1] * 10_000, "v": range(10_000)}, "--key", "k", "--duplicates", "all")
+    project.load("e", {"n": [1] * 8000})
+    query = "SELECT sum(v) FROM e JOIN t ON n = k"
+    assert peak_private_bytes(project, "sql", query) < 128 << 20
+    assert project.rows("sql", query) == [(8000 * sum(range(10_000)),)]
+
+
 def test_building_an_ordered_index_takes_no_heap_for_each_row(project):
     starts = np.random.default_rng(1).permutation(4_000_000) * 10
     project.write("t.parquet", {"low": starts, "high": starts + 5})
-    with project.start("load", "t", "t.parquet", "--range", "low,high", "--memory", "128MiB", "--quiet") as load:
-        peak = 0
-        while load.poll() is None:
-            memory = psutil.Process(load.pid).memory_info()
-            peak = max(peak, memory.rss - memory.shared)
-    assert load.returncode == 0 and 0 < peak < 128 << 20
+    assert (
+        peak_private_bytes(project, "load", "t", "t.parquet", "--range", "low,high", "--memory", "128MiB") < 128 << 20
+    )
     assert project.rows("get", "t", "39999993") == [(39_999_990, 39_999_995)]

@@ -1,5 +1,7 @@
 //! What servers and clients say to each other, apart from Arrow data. All of it is JSON.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -14,6 +16,9 @@ pub const END_OF_BATCH: &[u8] = b"end";
 
 /// `app_metadata` by which a client calls off its upload. Merely closing the stream would publish it.
 pub const ABORT: &[u8] = b"abort";
+
+/// How long an exchange that asks to `linger` lasts at most.
+pub const LINGER: Duration = Duration::from_secs(1);
 
 /// What a ticket, a command descriptor or an action is about.
 #[derive(Clone, Debug, Serialize)]
@@ -37,6 +42,9 @@ pub struct TableTarget {
     /// For a lookup.
     #[serde(flatten)]
     pub asof: AsOf,
+    /// For a lookup whose client may never close it. The server does, at some time after the first batch.
+    #[serde(default)]
+    pub linger: bool,
     /// For an upload: `key` and the other settings of indexes, as in a pipeline file. By default, the table's now.
     #[serde(flatten)]
     pub definition: serde_json::Map<String, serde_json::Value>,

@@ -1,12 +1,13 @@
 import multiprocessing
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import refmap
-from serving import READ, WRITE
+from serving import READ, WRITE, eventually
 
 
 @pytest.fixture
@@ -25,6 +26,38 @@ def test_a_remote_store_has_the_verbs_of_a_local_one(remote):
     remote.drop("u")
     with pytest.raises(refmap.TableNotFoundError):
         remote.table("u")
+
+
+def test_single_keys_share_an_exchange_that_the_server_ends(server, remote):
+    def exchanges():
+        lines = server.http("/metrics")[1].splitlines()
+        return [line for line in lines if line.startswith("refmap_requests_total") and "DoExchange" in line]
+
+    table = remote.table("t")
+    assert [table.get(key % 3) for key in range(300)] == [None, {"k": 1, "v": "one"}, {"k": 2, "v": "two"}] * 100
+    eventually(lambda: server.active_requests() == 0)
+    [counted] = exchanges()
+    assert int(counted.split()[-1]) < 30 and "Ok" in counted
+    assert table[2]["v"] == "two"
+
+
+def test_single_keys_keep_their_own_answers_across_threads_types_and_failures(remote):
+    table, other = remote.table("t"), remote.load("u", {"k": [1], "v": [[1.5]]}, key="k")
+
+    def ask(number):
+        with pytest.raises(refmap.KeyTypeError):
+            table[1, 2]
+        return table[number % 2 + 1]["v"], table["2"]["v"], other[1]["v"], table.get(None)
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(ask, range(200))) == [(v, "two", [1.5], None) for v in ["one", "two"] * 100]
+
+
+def test_single_keys_leave_places_for_other_clients(project, serve):
+    project.load("t", "k\n1\n", "--key", "k")
+    server = serve("--max-requests", 4)
+    tables = [refmap.connect(server.url, token=READ).table("t") for _ in range(10)]
+    assert [table[1] for table in tables * 2] == [{"k": 1}] * 20
 
 
 def test_a_large_frame_keeps_its_order_and_labels(remote):

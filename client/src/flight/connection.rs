@@ -14,6 +14,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 use tonic::{Request, Status};
 
 use super::codec::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
+use super::line::Lines;
 use super::{Error, Result};
 
 const DEFAULT_PORT: u16 = 8815;
@@ -77,6 +78,7 @@ pub(super) struct Connection {
 /// What does not survive a fork.
 struct Session {
     process: u32,
+    lines: Lines,
     service: Service,
     runtime: Runtime,
 }
@@ -123,14 +125,18 @@ impl Connection {
         let channel = runtime.block_on(async { self.endpoint.connect_lazy() });
         let service = FlightServiceClient::with_interceptor(channel, self.bearer.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(current.insert(Arc::new(Session { process: std::process::id(), service, runtime })).clone())
+        Ok(current.insert(Arc::new(Session { process: std::process::id(), lines: Lines::default(), service, runtime })).clone())
     }
 
     /// Makes a call, and waits for it.
     pub fn call<T>(&self, call: impl AsyncFnOnce(Service) -> Result<T>) -> Result<T> {
+        self.call_with_lines(async |service, _| call(service).await)
+    }
+
+    pub fn call_with_lines<T>(&self, call: impl AsyncFnOnce(Service, &Lines) -> Result<T>) -> Result<T> {
         let session = self.session()?;
         let outcome = session.runtime.block_on(async {
-            let mut call = std::pin::pin!(call(session.service.clone()));
+            let mut call = std::pin::pin!(call(session.service.clone(), &session.lines));
             loop {
                 match tokio::time::timeout(POLL, &mut call).await {
                     Ok(outcome) => return outcome,

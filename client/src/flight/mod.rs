@@ -15,6 +15,7 @@
 pub mod codec;
 mod connection;
 mod error;
+mod line;
 
 use std::sync::Arc;
 
@@ -35,7 +36,7 @@ use refmap_store::plain_schema;
 use tonic::Streaming;
 
 use self::codec::{batch_messages, decode, schema_message};
-use self::connection::Connection;
+use self::connection::{Connection, Service};
 pub use self::connection::{Options, is_loopback};
 pub use self::error::{Error, Result};
 
@@ -115,9 +116,10 @@ impl Remote {
     /// The row with this key, which has an array of one value for each part.
     pub fn get(&self, table: TableTarget, key: &[ArrayRef]) -> Result<Option<RecordBatch>> {
         let parts = key.iter().enumerate().map(|(part, values)| (format!("part {part}"), values.clone()));
-        let row = self.lookup(TableTarget { columns: None, ..table }, &[RecordBatch::try_from_iter(parts)?])?.pop();
+        let (table, key) = (TableTarget { columns: None, ..table }, RecordBatch::try_from_iter(parts)?);
+        let row = self.0.call_with_lines(async |service, lines| lines.ask(service, table, key).await)?;
         // A row that matched has a value at least in its key.
-        Ok(row.filter(|row| row.columns().iter().any(|column| column.logical_null_count() < column.len())))
+        Ok(Some(row).filter(|row| row.columns().iter().any(|column| column.logical_null_count() < column.len())))
     }
 
     /// Runs one of the server's pipelines on one or more batches.

@@ -13,7 +13,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
@@ -40,16 +40,33 @@ impl Fused {
     }
 
     pub fn run(&self, batch: &RecordBatch) -> crate::Result<Vec<RecordBatch>> {
-        let (mut results, mut counts) = (Vec::new(), Counts::default());
-        let mut keep = |result| {
+        let mut results = Vec::new();
+        self.run_into(batch, |result| {
             results.push(result);
             Ok(())
-        };
+        })?;
+        Ok(results)
+    }
+
+    fn run_into(&self, batch: &RecordBatch, mut emit: impl FnMut(RecordBatch) -> crate::Result<()>) -> crate::Result<()> {
+        let mut counts = Counts::default();
+        let run = self.program.run(batch, &mut counts, &mut emit);
         // A row's position within some operator's batch would mean nothing to the user.
-        let run = self.program.run(batch, &mut counts, &mut keep);
         run.map_err(|error| if let Error::Row { source, .. } = error { *source } else { error })?;
         self.counts.lock().add(&counts);
-        Ok(results)
+        Ok(())
+    }
+
+    /// A fan-out can give any number of results, so it runs on a thread of its own, which waits for their reader.
+    fn stream(&self, batch: RecordBatch) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        if !self.program.fans_out() {
+            return Ok(futures::stream::iter(self.run(&batch)?).map(Ok).boxed());
+        }
+        let mut results = RecordBatchReceiverStreamBuilder::new(self.program.schema().clone(), 4);
+        let (fused, sender) = (self.clone(), results.tx());
+        let send = move |result| sender.blocking_send(Ok(result)).map_err(|_| refmap_ingest::Error::Stopped.into());
+        results.spawn_blocking(move || Ok(fused.run_into(&batch, send)?));
+        Ok(results.build().boxed())
     }
 }
 
@@ -127,9 +144,7 @@ impl ExecutionPlan for FusedLookupExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (fused, columns) = (self.fused.clone(), self.fused.program.input_columns());
-        let enrich = move |batch: Result<RecordBatch>| {
-            Result::<_>::Ok(futures::stream::iter(fused.run(&batch?.project(&columns)?)?).map(Ok))
-        };
+        let enrich = move |batch: Result<RecordBatch>| fused.stream(batch?.project(&columns)?);
         let batches = self.input.execute(partition, context)?.map(enrich).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::kernels::numeric::add;
 use arrow::datatypes::SchemaRef;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use refmap_client::flight::codec::{Outgoing, batch_messages};
 use refmap_engine::{Budget, EnrichOptions, Enricher, Output, ROW_NUMBER, check_match_rates};
 use refmap_ingest::BATCH_ROWS;
 use refmap_schemas::find_name;
 use refmap_schemas::report::{StageReport, add_stages};
-use refmap_schemas::wire::{END_OF_BATCH, ErrorKind, Target};
+use refmap_schemas::wire::{END_OF_BATCH, ErrorKind, LINGER, Target};
 use refmap_store::{plain_schema, used_bytes};
 
+use super::incoming::Batches;
 use super::tables::Selection;
 use super::{Incoming, Messages, messages};
 use crate::server::{Effort, Server};
@@ -35,13 +36,14 @@ struct Part {
 }
 
 pub(super) async fn open(server: &Arc<Server>, target: Target, incoming: Incoming) -> Result<Messages> {
+    let lingers = matches!(&target, Target::Table(table) if table.linger);
     let work = Arc::new(server.run(Effort::Slight, |server| Work::new(server, target)).await?);
     // Some clients send their schema only once the call has been answered.
-    let answers = stream::once(run(server.clone(), work.clone(), incoming)).try_flatten();
+    let answers = stream::once(run(server.clone(), work.clone(), incoming, lingers)).try_flatten();
     Ok(answers.chain(stream::once(async move { work.conclude().err().map(Err) }).filter_map(ready)).boxed())
 }
 
-async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Result<Messages> {
+async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming, lingers: bool) -> Result<Messages> {
     let Some(input) = incoming.schema().await? else { return Ok(stream::empty().boxed()) };
     let (planning, empty) = (work.clone(), RecordBatch::new_empty(input.clone()));
     let plan = move |server: &Server| match &*planning {
@@ -54,6 +56,7 @@ async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Re
         return run_at_once(server, work, input, incoming).await;
     };
 
+    let batches = if lingers { for_a_while(&server, incoming.batches()).await } else { incoming.batches() };
     let mut rows_before = 0;
     let cut = move |batch: RecordBatch| {
         let (rows, first) = (batch.num_rows(), rows_before);
@@ -75,7 +78,15 @@ async fn run(server: Arc<Server>, work: Arc<Work>, mut incoming: Incoming) -> Re
             encode(&work.apply(server, &[batch], rows_before)?, &schema, ends_batch)
         })
     };
-    Ok(messages(&schema, incoming.batches().map_ok(cut).try_flatten().map(answer), threads + 1))
+    Ok(messages(&schema, batches.map_ok(cut).try_flatten().map(answer), threads + 1))
+}
+
+/// The first batch, and those that soon follow it unless places are running short.
+async fn for_a_while(server: &Server, batches: Batches) -> Batches {
+    let (first, rest) = batches.into_future().await;
+    let has_room = server.active_requests() <= server.limits.requests / 2;
+    let rest = has_room.then(|| rest.take_until(tokio::time::sleep(LINGER)));
+    stream::iter(first).chain(stream::iter(rest).flatten()).boxed()
 }
 
 /// A query that is not row by row needs all its events before it can answer.

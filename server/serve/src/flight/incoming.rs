@@ -1,5 +1,6 @@
 //! What a client sends in DoPut or DoExchange.
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow_flight::decode::{DecodedFlightData, DecodedPayload, FlightDataDecoder};
 use arrow_flight::{FlightData, FlightDescriptor};
@@ -9,6 +10,8 @@ use refmap_client::flight::codec::decode;
 use tonic::Streaming;
 
 use crate::{Error, Result};
+
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 pub(crate) struct Incoming(FlightDataDecoder);
 
@@ -26,7 +29,7 @@ impl Incoming {
         Ok(self.0.schema().cloned())
     }
 
-    pub fn batches(self) -> BoxStream<'static, Result<arrow::array::RecordBatch>> {
+    pub fn batches(self) -> Batches {
         let schema = self.0.schema().cloned();
         let batch = move |message: DecodedFlightData| {
             std::future::ready(match message.payload {
