@@ -6,10 +6,10 @@ use arrow::buffer::Buffer;
 use fs_err::File;
 use uuid::Uuid;
 
+use crate::disk::{ALIGNMENT, BLOCK_BYTES, make_read_only};
 use crate::mapping::Mapping;
 use crate::reserve::reserve;
 use crate::store::SCRATCH;
-use crate::write::{ALIGNMENT, BLOCK_BYTES, make_read_only};
 use crate::{Error, Exclusive, Lease, Result, Store};
 
 const BLOB_FILE: &str = "blob";

@@ -36,7 +36,7 @@ impl<'a> Layout<'a> {
             let mut hasher = Xxh3::new();
             hasher.update(bytes.get(..usize::try_from(head_bytes).ok()?)?);
             hasher.update(&bytes[footer_start..]);
-            Some(Self { mapping, footer, block, checksum: crate::verify::checksum_of(&hasher) })
+            Some(Self { mapping, footer, block, checksum: crate::disk::checksum_of(&hasher) })
         };
         parse().ok_or_else(|| mapping.damaged("its Arrow footer cannot be read"))
     }

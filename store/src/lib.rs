@@ -13,6 +13,7 @@ mod array;
 mod blob;
 mod collect;
 mod convert;
+mod disk;
 mod error;
 mod extent;
 mod gather;

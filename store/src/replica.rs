@@ -12,13 +12,12 @@ use refmap_schemas::{DATA_FILE, FORMAT_VERSION, FileEntry, Manifest, TableEntry,
 use uuid::Uuid;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::disk::{BLOCK_BYTES, checksum_of, hash_file, make_read_only};
 use crate::ipc::Layout;
 use crate::lease::{Pin, ignore_missing};
 use crate::mapping::Mapping;
 use crate::publish::sync_directory;
 use crate::store::{INCOMING, VERSIONS};
-use crate::verify::{checksum_of, hash_file};
-use crate::write::{BLOCK_BYTES, make_read_only};
 use crate::{Error, Lease, Result, SharedArray, Snapshot, Store};
 
 /// Hands over a file's bytes, in order, from the target's start to the end.

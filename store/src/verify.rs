@@ -1,12 +1,10 @@
 //! Reads every byte of a version, and compares it with the manifest.
 
-use std::io::Read;
 use std::path::Path;
 
 use refmap_schemas::{FileEntry, TableEntry, TableName};
-use xxhash_rust::xxh3::Xxh3;
 
-use crate::write::BLOCK_BYTES;
+use crate::disk::{checksum_of, hash_file};
 use crate::{Error, Result, Store};
 
 impl Store {
@@ -23,18 +21,6 @@ impl Store {
         self.verify_links(entry.version, entry.rows as usize)?;
         snapshot.table(name.as_str()).map(drop)
     }
-}
-
-pub(crate) fn hash_file(path: &Path) -> Result<Xxh3> {
-    let (mut file, mut hasher, mut block) = (fs_err::File::open(path)?, Xxh3::new(), vec![0; BLOCK_BYTES]);
-    while let read @ 1.. = file.read(&mut block)? {
-        hasher.update(&block[..read]);
-    }
-    Ok(hasher)
-}
-
-pub(crate) fn checksum_of(hasher: &Xxh3) -> String {
-    format!("{:016x}", hasher.digest())
 }
 
 fn check_file(path: &Path, expected: &FileEntry) -> Result<()> {

@@ -125,7 +125,9 @@ impl Connection {
         let channel = runtime.block_on(async { self.endpoint.connect_lazy() });
         let service = FlightServiceClient::with_interceptor(channel, self.bearer.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(current.insert(Arc::new(Session { process: std::process::id(), lines: Lines::default(), service, runtime })).clone())
+        Ok(current
+            .insert(Arc::new(Session { process: std::process::id(), lines: Lines::default(), service, runtime }))
+            .clone())
     }
 
     /// Makes a call, and waits for it.

@@ -74,7 +74,8 @@ impl Lines {
 
 impl Line {
     async fn open(mut service: Service, request: Request, key: FlightData) -> Result<Self> {
-        let first = schema_message(&request.key).head.with_descriptor(FlightDescriptor::new_cmd(request.target.clone()));
+        let first =
+            schema_message(&request.key).head.with_descriptor(FlightDescriptor::new_cmd(request.target.clone()));
         let (keys, later) = unbounded();
         let rows = service.do_exchange(futures::stream::iter([first, key]).chain(later)).await?.into_inner();
         Ok(Self { request, opened_at: Instant::now(), keys, rows: decode(rows) })

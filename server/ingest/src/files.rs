@@ -10,7 +10,8 @@ use std::sync::Arc;
 use refmap_schemas::nearest_name;
 use refmap_store::{Lease, Store};
 
-use crate::objects::{Object, find_objects, is_url};
+use crate::objects::{Object, find_objects, is_url, without_secrets};
+use crate::side_files::{is_side_file, side_components};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -43,6 +44,11 @@ impl SourceFile {
         let shown = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(&path);
         let name = shown.display().to_string().into();
         Self { path, name, bytes: metadata.len(), stamp: stamp(metadata), origin: Origin::Local }
+    }
+
+    fn of_object(object: Object) -> Self {
+        let (path, name) = (PathBuf::from(&object.url), without_secrets(&object.url).into());
+        Self { path, name, bytes: object.bytes(), stamp: object.stamp(), origin: Origin::Remote(Arc::new(object)) }
     }
 
     /// Whether this is the copy of a stream, which cannot be read again later.
@@ -85,7 +91,9 @@ pub fn find_files(store: &Store, patterns: &[impl AsRef<Path>], excluded: Option
         let before = files.len();
         if let Some(url) = pattern.to_str().filter(|pattern| is_url(pattern)) {
             let is_output = |file: &SourceFile| excluded_url.as_ref().is_some_and(|url| file.name.starts_with(url));
-            files.extend(find_objects(store, url)?.into_iter().filter(|file| !is_output(file)));
+            files.extend(
+                find_objects(store, url)?.into_iter().map(SourceFile::of_object).filter(|file| !is_output(file)),
+            );
         } else if pattern.exists() {
             add_path(pattern.into(), &is_excluded, &mut files)?;
         } else if let Ok(matches) = glob::glob(&pattern.to_string_lossy()) {
@@ -106,7 +114,7 @@ pub fn find_files(store: &Store, patterns: &[impl AsRef<Path>], excluded: Option
         }
         if files.len() == before {
             return Err(Error::NoFiles {
-                pattern: crate::without_secrets(&pattern.to_string_lossy()),
+                pattern: without_secrets(&pattern.to_string_lossy()),
                 near: nearest_file(pattern),
             });
         }
@@ -114,14 +122,6 @@ pub fn find_files(store: &Store, patterns: &[impl AsRef<Path>], excluded: Option
     let mut seen = HashSet::new();
     files.retain(|file| seen.insert(file.location()));
     Ok(files)
-}
-
-pub(crate) fn side_components(path: &Path) -> usize {
-    path.iter().filter(|component| is_side_file(Path::new(component))).count()
-}
-
-fn is_side_file(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]))
 }
 
 fn add_path(path: PathBuf, is_excluded: &impl Fn(&Path) -> bool, files: &mut Vec<SourceFile>) -> Result<()> {

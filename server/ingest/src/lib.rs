@@ -16,6 +16,7 @@ mod parallel;
 mod partitions;
 mod piece;
 mod schema;
+mod side_files;
 mod source;
 mod text;
 mod typed;

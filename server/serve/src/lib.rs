@@ -1,7 +1,7 @@
 //! `refmap serve`: a store and its pipelines over Arrow Flight, Flight SQL and HTTP, kept fresh.
 //!
-//! The runtime's own threads only move messages. Whatever touches a mapping, and so may wait for the disk, runs
-//! on a blocking thread, where a panic also costs only its own request.
+//! The runtime's own threads move messages. `Server::run` says where other work goes, and a panic in it costs only
+//! its own request.
 
 mod auth;
 mod flight;
@@ -12,8 +12,10 @@ mod live;
 mod metrics;
 mod refresh;
 mod replica;
+mod served;
 mod server;
 mod sql;
+mod streams;
 mod tickets;
 mod tls;
 

@@ -19,7 +19,7 @@ use tower::util::MapResponseLayer;
 
 use crate::flight::{Flight, swap_body};
 use crate::lanes::{self, Lane, incoming};
-use crate::refresh::keep_fresh;
+use crate::refresh::{follow, keep_fresh, refresh_all};
 use crate::server::Server;
 use crate::tls::{TlsPort, acceptor};
 use crate::{Config, Error, Result};
@@ -95,7 +95,7 @@ async fn run(config: &Config, server: Arc<Server>, flight_runtimes: &[Runtime]) 
     };
     servers.spawn(serving.map(drop));
     match server.upstream {
-        Some(_) => _ = tokio::spawn(crate::replica::follow(server.clone())),
+        Some(_) => _ = tokio::spawn(follow(server.clone())),
         None => (0..server.served.len()).for_each(|position| _ = tokio::spawn(keep_fresh(server.clone(), position))),
     }
     let token_file = (config.security.read_token.is_none() && !server.auth.is_open())
@@ -107,7 +107,7 @@ async fn run(config: &Config, server: Arc<Server>, flight_runtimes: &[Runtime]) 
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-            _ = hang_up.recv() => drop(server.blocking(Server::refresh_all)),
+            _ = hang_up.recv() => drop(server.blocking(refresh_all)),
             // An idle server must still let go of old versions.
             _ = tick.tick() => drop(server.blocking(|server| {
                 server.pinned.expire();

@@ -1,94 +1,32 @@
-//! Keeps the tables of each served pipeline fresh.
+//! Keeps the server's tables fresh, from their sources or from another store.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use refmap_engine::{LoadOptions, Pipeline, Progress, load_tables};
+use refmap_engine::LoadOptions;
 use refmap_schemas::TableName;
-use refmap_schemas::report::{StageKind, StageReport};
-use refmap_schemas::status::{PipelineStatus, StageStatus};
+use refmap_schemas::offer::Wish;
 
+use crate::served::Served;
 use crate::server::Server;
-use crate::{Error, Result, engine_error};
+use crate::{Error, FOLLOW_INTERVAL, Result};
 
 /// How soon a failed load is tried again, if no interval comes sooner.
 const RETRY: Duration = Duration::from_secs(30);
 
-pub(crate) struct Served {
-    pub name: String,
-    pipeline: Pipeline,
-    /// Each declared table, and how often it is checked.
-    pub tables: BTreeMap<TableName, Option<Duration>>,
-    status: Mutex<PipelineStatus>,
+/// Checks every source now, and returns the tables that changed. One pipeline's failure holds up no other.
+pub(crate) fn refresh_all(server: &Server) -> Result<Vec<String>> {
+    if server.upstream.is_some() {
+        return pull_from_upstream(server);
+    }
+    let outcomes: Vec<_> = server.served.iter().map(|served| refresh(server, served, |_| true)).collect();
+    Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.concat())
 }
 
-struct Log;
-
-impl Progress for Log {
-    fn notice(&self, message: &str) {
-        tracing::warn!("{message}");
-    }
-}
-
-impl Served {
-    pub fn new(pipeline: &Pipeline) -> Result<Self> {
-        let name = pipeline.path().file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let tables = pipeline
-            .tables()
-            .map_err(engine_error)?
-            .into_iter()
-            .map(|table| (table.name, table.spec.refresh))
-            .collect();
-        let status = Mutex::new(PipelineStatus { name: name.clone(), ..PipelineStatus::default() });
-        Ok(Self { name, pipeline: pipeline.clone(), tables, status })
-    }
-
-    pub fn status(&self) -> PipelineStatus {
-        self.status.lock().clone()
-    }
-
-    pub fn count(&self, events: usize, stages: &[StageReport]) {
-        let mut status = self.status.lock();
-        status.events += events as u64;
-        for (position, stage) in stages.iter().filter(|stage| stage.kind != StageKind::Derive).enumerate() {
-            if position == status.stages.len() {
-                let name = format!("{}. {} {}", stage.number, stage.kind.verb(), stage.subject);
-                status.stages.push(StageStatus { name, rows: 0, passed: 0 });
-            }
-            status.stages[position].rows += stage.tried();
-            status.stages[position].passed += stage.passed();
-        }
-    }
-
-    /// Loads those of the chosen tables that changed, as one snapshot, and returns their names.
-    pub fn refresh(&self, server: &Server, is_chosen: impl Fn(&TableName) -> bool) -> Result<Vec<String>> {
-        let options = LoadOptions { budget: server.limits.budget, force: false, replace: server.replaces };
-        // A failure is cleared only by loading all the tables, so that one table's success hides no other's failure.
-        let is_failing = self.status.lock().refresh_error.is_some();
-        let load = || {
-            let chosen = self.pipeline.tables()?.into_iter().filter(|table| is_failing || is_chosen(&table.name));
-            load_tables(&server.store, chosen.collect(), options, &(Arc::new(Log) as _))
-        };
-        let outcome = refmap_ingest::catch_panic(load).map_err(engine_error);
-        let outcome =
-            outcome.map(|report| report.loaded.iter().map(|loaded| loaded.name.to_string()).collect::<Vec<_>>());
-        let mut status = self.status.lock();
-        let error = outcome.as_ref().err().map(Error::to_string);
-        match &outcome {
-            Ok(loaded) if !loaded.is_empty() => tracing::info!(pipeline = self.name, tables = ?loaded, "published"),
-            Err(_) if error != status.refresh_error => {
-                tracing::error!(pipeline = self.name, error, "refresh failed; still serving the last good tables")
-            }
-            _ => {}
-        }
-        status.refreshed_at = if outcome.is_ok() { Some(chrono::Utc::now()) } else { status.refreshed_at };
-        status.refresh_error = error;
-        let label = outcome.as_ref().map_or("failed", |loaded| if loaded.is_empty() { "unchanged" } else { "loaded" });
-        server.metrics.count_refresh(&self.name, label);
-        outcome
-    }
+fn refresh(server: &Server, served: &Served, is_chosen: impl Fn(&TableName) -> bool) -> Result<Vec<String>> {
+    let options = LoadOptions { budget: server.limits.budget, force: false, replace: server.replaces };
+    served.refresh(&server.store, options, &server.metrics, is_chosen)
 }
 
 /// Loads the pipeline's tables now, and again on their intervals. Those that fall due together change together.
@@ -101,12 +39,39 @@ pub(crate) async fn keep_fresh(server: Arc<Server>, position: usize) {
         let chosen: Vec<TableName> =
             due.iter().filter(|(_, due)| due.is_some_and(|due| due <= now)).map(|(name, _)| name.clone()).collect();
         let tables = chosen.clone();
-        let outcome =
-            server.blocking(move |server| server.served[position].refresh(server, |name| tables.contains(name))).await;
+        let outcome = server
+            .blocking(move |server| refresh(server, &server.served[position], |name| tables.contains(name)))
+            .await;
         let (finished, retry) = (Instant::now(), outcome.is_err().then_some(RETRY));
         for name in chosen {
             let wait = server.served[position].tables[&name].into_iter().chain(retry).min();
             due.insert(name, wait.and_then(|wait| finished.checked_add(wait)));
         }
     }
+}
+
+/// Keeps the server's store a copy of its source's. While that is down, the last snapshot is served.
+pub(crate) async fn follow(server: Arc<Server>) {
+    loop {
+        let _ = server.blocking(pull_from_upstream).await;
+        tokio::time::sleep(FOLLOW_INTERVAL).await;
+    }
+}
+
+/// Returns what changed.
+fn pull_from_upstream(server: &Server) -> Result<Vec<String>> {
+    let Some(upstream) = &server.upstream else { return Ok(Vec::new()) };
+    let outcome = upstream.pull_once(&server.store, &Wish::default(), server.replaces, &refmap_engine::Silent);
+    let changed = outcome.map(|pulled| pulled.changed.iter().map(ToString::to_string).collect::<Vec<_>>());
+    let error = changed.as_ref().err().map(Error::to_string);
+    match (&changed, std::mem::replace(&mut *server.follow_error.lock(), error.clone())) {
+        (Ok(changed), _) if !changed.is_empty() => tracing::info!(source = upstream.url(), ?changed, "pulled"),
+        (Err(_), earlier) if earlier != error => {
+            tracing::error!(source = upstream.url(), error, "pull failed; still serving the last snapshot")
+        }
+        _ => {}
+    }
+    let label = changed.as_ref().map_or("failed", |changed| if changed.is_empty() { "unchanged" } else { "loaded" });
+    server.metrics.count_refresh(upstream.url(), label);
+    changed
 }

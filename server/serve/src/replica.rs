@@ -1,6 +1,5 @@
 //! Copies snapshots between stores: from a server, or to and from object storage.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use refmap_client::flight::{Options, Remote};
@@ -11,7 +10,6 @@ use refmap_schemas::offer::{FileTarget, Offer, Wish};
 use refmap_schemas::wire::ErrorKind;
 use refmap_store::{Pulled, Store};
 
-use crate::server::Server;
 use crate::{Error, Result, engine_error};
 
 /// It is written last, so the files that it names are all there.
@@ -141,30 +139,4 @@ impl Upstream {
         }
         Ok(())
     }
-}
-
-/// Keeps the server's store a copy of its source's. While that is down, the last snapshot is served.
-pub(crate) async fn follow(server: Arc<Server>) {
-    loop {
-        let _ = server.blocking(pull_from_upstream).await;
-        tokio::time::sleep(FOLLOW_INTERVAL).await;
-    }
-}
-
-/// Returns what changed.
-pub(crate) fn pull_from_upstream(server: &Server) -> Result<Vec<String>> {
-    let Some(upstream) = &server.upstream else { return Ok(Vec::new()) };
-    let outcome = upstream.pull_once(&server.store, &Wish::default(), server.replaces, &refmap_engine::Silent);
-    let changed = outcome.map(|pulled| pulled.changed.iter().map(ToString::to_string).collect::<Vec<_>>());
-    let error = changed.as_ref().err().map(Error::to_string);
-    match (&changed, std::mem::replace(&mut *server.follow_error.lock(), error.clone())) {
-        (Ok(changed), _) if !changed.is_empty() => tracing::info!(source = upstream.url(), ?changed, "pulled"),
-        (Err(_), earlier) if earlier != error => {
-            tracing::error!(source = upstream.url(), error, "pull failed; still serving the last snapshot")
-        }
-        _ => {}
-    }
-    let label = changed.as_ref().map_or("failed", |changed| if changed.is_empty() { "unchanged" } else { "loaded" });
-    server.metrics.count_refresh(upstream.url(), label);
-    changed
 }

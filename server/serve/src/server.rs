@@ -20,9 +20,8 @@ use uuid::Uuid;
 use crate::auth::{Access, Auth};
 use crate::live::{Live, View};
 use crate::metrics::Metrics;
-use crate::refresh::Served;
-use crate::sql::Pending;
-use crate::tickets::Held;
+use crate::served::Served;
+use crate::tickets::{Held, Pending};
 use crate::{Config, Error, Limits, Result, Upstream};
 
 /// Each holds a file descriptor.
@@ -216,15 +215,6 @@ impl Server {
     pub fn pipeline_position(&self, name: &str) -> Result<usize> {
         find_name("pipeline", name, self.served.iter().map(|served| served.name.as_str()))
             .map_err(|error| Error::new(ErrorKind::NotFound, error))
-    }
-
-    /// Checks every source now, and returns the tables that changed. One pipeline's failure holds up no other.
-    pub fn refresh_all(&self) -> Result<Vec<String>> {
-        if self.upstream.is_some() {
-            return crate::replica::pull_from_upstream(self);
-        }
-        let outcomes: Vec<_> = self.served.iter().map(|served| served.refresh(self, |_| true)).collect();
-        Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.concat())
     }
 
     pub fn status(&self) -> Result<Status> {

@@ -1,12 +1,30 @@
 //! What the server keeps between giving out a ticket and its use.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use refmap_schemas::wire::Statement;
+use refmap_store::Snapshot;
 use uuid::Uuid;
 
 const LIFETIME: Duration = Duration::from_secs(600);
+
+/// A query that has been given a ticket, with the snapshot that its schema came from. Its plan may be far larger
+/// than its text, and so is made again when the ticket is used.
+pub(crate) struct Pending {
+    pub statement: Statement,
+    pub snapshot: Snapshot,
+    pub is_cancelled: Arc<AtomicBool>,
+}
+
+impl Pending {
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
+    }
+}
 
 /// Values that last ten minutes after their last use. When it is full, the least recently used goes.
 pub(crate) struct Held<T> {

@@ -20,13 +20,13 @@ use refmap_schemas::{NameError, TableName};
 use uuid::Uuid;
 
 pub use self::spec::ArraySpec;
+use crate::disk::make_read_only;
 use crate::holders::describe_holders;
 use crate::ipc::Layout;
 use crate::mapping::Mapping;
 use crate::publish::sync_directory;
 use crate::reserve::reserve;
 use crate::store::ARRAYS;
-use crate::write::make_read_only;
 use crate::{Error, Result, Store, WritableBytes};
 
 const SEAL_POLL: Duration = Duration::from_millis(2);

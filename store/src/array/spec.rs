@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::ipc::FieldNode;
 use uuid::Uuid;
 
-use crate::write::{ALIGNMENT, Framing};
+use crate::disk::{ALIGNMENT, Framing};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ArraySpec {

@@ -8,9 +8,9 @@ use refmap_schemas::FileEntry;
 
 use super::scratch::Scratch;
 use crate::Result;
+use crate::disk::BlockWriter;
 use crate::kernel::{map_prefetched, pack_bits, prefetch};
 use crate::mapping::Mapping;
-use crate::write::BlockWriter;
 
 /// Runs are copied this many rows at a time, so that most need no branch on their length.
 const LANES: usize = 8;

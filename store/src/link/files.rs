@@ -7,11 +7,11 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
 use super::ForeignKey;
+use crate::disk::BlockWriter;
 use crate::lease::ignore_missing;
 use crate::mapping::Mapping;
 use crate::quota::tree_bytes;
 use crate::store::LINKS;
-use crate::write::BlockWriter;
 use crate::{Result, Store, Table};
 
 const CHECKSUM_BYTES: usize = size_of::<u64>();

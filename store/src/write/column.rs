@@ -8,7 +8,7 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::{ByteArrayType, DataType, Field, FieldRef, UnionMode};
 use arrow::ipc::FieldNode;
 
-use super::spool::{Spool, StreamId};
+use crate::disk::{Spool, StreamId};
 use crate::{Error, Result};
 
 /// One buffer of the finished column.

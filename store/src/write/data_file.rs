@@ -7,8 +7,7 @@ use arrow::datatypes::{Field, Schema};
 use refmap_schemas::FileEntry;
 
 use super::column::{Body, ColumnWriter, Part};
-use super::framing::{ALIGNMENT, Framing};
-use super::{BlockWriter, Spool};
+use crate::disk::{ALIGNMENT, BlockWriter, Framing, Spool};
 use crate::{Error, MAX_ROWS, Result};
 
 pub(super) struct DataFileWriter {

@@ -1,11 +1,7 @@
 //! Building a table version: stream its rows to disk, index them, and seal the files.
 
-mod blocks;
 mod column;
 mod data_file;
-mod framing;
-
-mod spool;
 
 use std::collections::HashSet;
 
@@ -18,10 +14,7 @@ use chrono::Utc;
 use refmap_schemas::{DATA_FILE, IndexEntry, IndexSpec, Origin, TableEntry, TableName, TableSpec};
 use uuid::Uuid;
 
-pub(crate) use self::blocks::{BLOCK_BYTES, BlockWriter, make_read_only};
 use self::data_file::DataFileWriter;
-pub(crate) use self::framing::{ALIGNMENT, Framing};
-pub(crate) use self::spool::Spool;
 use crate::index::{Built, Tuning, build_index, resolve_index};
 use crate::ipc::Layout;
 use crate::mapping::Mapping;

@@ -48,7 +48,11 @@ impl Fused {
         Ok(results)
     }
 
-    fn run_into(&self, batch: &RecordBatch, mut emit: impl FnMut(RecordBatch) -> crate::Result<()>) -> crate::Result<()> {
+    fn run_into(
+        &self,
+        batch: &RecordBatch,
+        mut emit: impl FnMut(RecordBatch) -> crate::Result<()>,
+    ) -> crate::Result<()> {
         let mut counts = Counts::default();
         let run = self.program.run(batch, &mut counts, &mut emit);
         // A row's position within some operator's batch would mean nothing to the user.

@@ -16,8 +16,8 @@ use refmap_store::{Lease, Store};
 
 pub use self::bucket::Bucket;
 use self::bucket::key;
-use crate::files::{Origin, side_components};
-use crate::{Error, Result, SourceFile};
+use crate::side_files::side_components;
+use crate::{Error, Result};
 
 pub fn is_url(text: &str) -> bool {
     text.split_once("://").is_some_and(|(scheme, _)| connect::SCHEMES.contains(&scheme))
@@ -42,6 +42,8 @@ pub fn without_secrets(text: &str) -> String {
 
 /// One version of an object.
 pub(crate) struct Object {
+    /// It may hold a secret.
+    pub url: String,
     bucket: Arc<Bucket>,
     meta: ObjectMeta,
     store: Store,
@@ -49,22 +51,15 @@ pub(crate) struct Object {
 }
 
 /// The object of that name, else those beneath it or that match it.
-pub(crate) fn find_objects(store: &Store, url: &str) -> Result<Vec<SourceFile>> {
+pub(crate) fn find_objects(store: &Store, url: &str) -> Result<Vec<Object>> {
     let find = || {
         let (bucket, pattern) = Bucket::open(url)?;
         let (objects, bucket) = (matching(&bucket, &pattern)?, Arc::new(bucket));
-        let file = |meta: ObjectMeta| {
+        let object = |meta: ObjectMeta| {
             let url = if is_web(url) { url.into() } else { format!("{}/{}", bucket.root, meta.location) };
-            // A server that gives neither a tag nor a time may have changed the file at any moment.
-            let is_dated = meta.e_tag.is_some() || meta.last_modified.timestamp() > 0;
-            let time = if is_dated { meta.last_modified } else { chrono::Utc::now() };
-            let stamp =
-                format!("{} {}", meta.size, meta.e_tag.as_ref().map_or(time.to_string(), |tag| tag.replace('"', "")));
-            let (name, bytes) = (without_secrets(&url).into(), meta.size);
-            let object = Object { bucket: bucket.clone(), meta, store: store.clone(), copy: Mutex::default() };
-            SourceFile { path: url.into(), name, bytes, stamp, origin: Origin::Remote(Arc::new(object)) }
+            Object { url, bucket: bucket.clone(), meta, store: store.clone(), copy: Mutex::default() }
         };
-        Ok(objects.into_iter().map(file).collect())
+        Ok(objects.into_iter().map(object).collect())
     };
     find()
         .map_err(|error: io::Error| Error::Unreadable { file: without_secrets(url).into(), problem: error.to_string() })
@@ -99,6 +94,17 @@ fn matching(bucket: &Bucket, pattern: &str) -> io::Result<Vec<ObjectMeta>> {
 }
 
 impl Object {
+    pub fn bytes(&self) -> u64 {
+        self.meta.size
+    }
+
+    pub fn stamp(&self) -> String {
+        let ObjectMeta { e_tag, last_modified, size, .. } = &self.meta;
+        // A server that gives neither a tag nor a time may have changed the file at any moment.
+        let time = if last_modified.timestamp() > 0 { *last_modified } else { chrono::Utc::now() };
+        format!("{size} {}", e_tag.as_ref().map_or(time.to_string(), |tag| tag.replace('"', "")))
+    }
+
     /// Many web servers serve no ranges.
     pub fn is_read_whole(&self) -> bool {
         is_web(&self.bucket.root)

@@ -9,6 +9,7 @@ use refmap_store::ArraySpec;
 use serde_json::{json, to_vec};
 
 use crate::auth::Access;
+use crate::refresh::refresh_all;
 use crate::server::Server;
 use crate::{Error, Result, sql};
 
@@ -47,7 +48,7 @@ pub(super) fn run(server: &Server, Action { r#type: name, body }: Action) -> Res
     Ok(Some(match name.as_str() {
         "status" => to_vec(&server.status()?)?,
         "offer" => to_vec(&super::files::offer(server, &serde_json::from_slice(&body)?)?)?,
-        "refresh" => to_vec(&json!({"loaded": server.refresh_all()?}))?,
+        "refresh" => to_vec(&json!({"loaded": refresh_all(server)?}))?,
         "drop" => to_vec(&server.store.drop(&serde_json::from_slice::<Vec<String>>(&body)?)?)?,
         "create_array" => {
             let target = target()?;

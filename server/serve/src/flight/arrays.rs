@@ -11,8 +11,9 @@ use refmap_client::flight::codec::{MESSAGE_BYTES, batch_messages, run_batch, run
 use refmap_schemas::wire::{ArrayTarget, Target};
 use refmap_store::SharedArray;
 
-use super::{Incoming, Messages, messages};
+use super::messages;
 use crate::server::Server;
+use crate::streams::{Incoming, Messages};
 use crate::{Error, Result};
 
 async fn open(server: &Arc<Server>, target: ArrayTarget) -> Result<Arc<SharedArray>> {

@@ -16,11 +16,11 @@ use refmap_schemas::report::{StageReport, add_stages};
 use refmap_schemas::wire::{END_OF_BATCH, ErrorKind, LINGER, Target};
 use refmap_store::{plain_schema, used_bytes};
 
-use super::incoming::Batches;
+use super::messages;
 use super::tables::Selection;
-use super::{Incoming, Messages, messages};
 use crate::server::{Effort, Server};
 use crate::sql::Deadline;
+use crate::streams::{Batches, Incoming, Messages};
 use crate::{Error, Result, engine_error};
 
 enum Work {

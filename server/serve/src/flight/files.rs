@@ -8,8 +8,8 @@ use refmap_client::flight::codec::{MESSAGE_BYTES, Outgoing};
 use refmap_schemas::offer::{FileTarget, Offer, Wish};
 use refmap_schemas::wire::ErrorKind;
 
-use super::Messages;
 use crate::server::Server;
+use crate::streams::Messages;
 use crate::{Error, Result};
 
 /// The offered versions are kept as those of a ticket are.

@@ -5,7 +5,6 @@ mod arrays;
 mod exchange;
 mod files;
 mod in_place;
-mod incoming;
 mod tables;
 mod upload;
 
@@ -24,12 +23,11 @@ use refmap_schemas::wire::Target;
 use tonic::{Request, Response, Status, Streaming};
 
 pub(crate) use self::in_place::swap_body;
-pub(crate) use self::incoming::Incoming;
 use crate::auth::{Access, presented_token};
 use crate::server::{Call, Server};
+use crate::streams::{Incoming, Messages};
 use crate::{Error, Result, sql};
 
-pub(crate) type Messages = BoxStream<'static, Result<Outgoing>>;
 type Answer<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 

@@ -11,8 +11,9 @@ use refmap_client::flight::codec::{MESSAGE_BYTES, Outgoing, batch_messages};
 use refmap_schemas::wire::{TableInfo, TableTarget, Target};
 use refmap_store::{Table, plain_schema};
 
-use super::{Messages, messages};
+use super::messages;
 use crate::server::{Effort, Server};
+use crate::streams::Messages;
 use crate::{Error, Result};
 
 /// A table is split into endpoints of about this size, for clients that read several at once.

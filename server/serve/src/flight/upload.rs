@@ -9,9 +9,9 @@ use refmap_engine::{LoadOptions, Silent, TableRequest, TableSource, load_tables}
 use refmap_schemas::wire::TableTarget;
 use refmap_schemas::{TableName, TableSpec};
 
-use super::Incoming;
 use super::tables::describe;
 use crate::server::Server;
+use crate::streams::Incoming;
 use crate::{Error, Result, engine_error};
 
 pub(super) async fn load(server: &Arc<Server>, target: TableTarget, mut incoming: Incoming) -> Result<Vec<u8>> {

@@ -18,9 +18,9 @@ use refmap_schemas::wire::{ErrorKind, Statement};
 use uuid::Uuid;
 
 pub(crate) use self::prepared::{bind, prepare};
-pub(crate) use self::running::{Deadline, Pending};
-use crate::flight::Messages;
+pub(crate) use self::running::Deadline;
 use crate::server::Server;
+use crate::streams::Messages;
 use crate::{Error, Result};
 
 const TYPE_PREFIX: &str = "type.googleapis.com/arrow.flight.protocol.sql.";
@@ -52,7 +52,7 @@ fn parse_handle(handle: &[u8]) -> Result<Statement> {
 
 pub(crate) fn info(server: &Server, command: Command) -> Result<FlightInfo> {
     let start = |statement| {
-        let (id, schema) = Pending::start(server, statement)?;
+        let (id, schema) = running::start(server, statement)?;
         Ok::<_, Error>((schema, TicketStatementQuery { statement_handle: id.as_bytes().to_vec().into() }.as_any()))
     };
     let (schema, ticket) = match command {

@@ -19,8 +19,8 @@ use refmap_schemas::{Param, Params};
 use refmap_store::{plain_schema, plain_type};
 
 use super::{check_length, parse_handle, unpack};
-use crate::flight::Incoming;
 use crate::server::Server;
+use crate::streams::Incoming;
 use crate::{Error, Result, engine_error};
 
 fn encoded(schema: &Schema) -> Result<Bytes> {

@@ -9,43 +9,31 @@ use futures::{StreamExt, stream};
 use refmap_client::flight::codec::{Outgoing, batch_messages, schema_message};
 use refmap_engine::{Output, Progress, Query, SqlOptions};
 use refmap_schemas::wire::{ErrorKind, Statement};
-use refmap_store::{Snapshot, plain_schema};
+use refmap_store::plain_schema;
 use tokio::sync::mpsc::{Sender, channel};
 use uuid::Uuid;
 
-use crate::flight::Messages;
 use crate::server::Server;
+use crate::streams::Messages;
+use crate::tickets::Pending;
 use crate::{Error, Result, engine_error};
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// A query that has been given a ticket, with the snapshot that its schema came from.
-pub(crate) struct Pending {
-    statement: Statement,
-    snapshot: Snapshot,
-    is_cancelled: Arc<AtomicBool>,
+/// Gives the query a ticket.
+pub(super) fn start(server: &Server, statement: Statement) -> Result<(Uuid, SchemaRef)> {
+    super::check_length(statement.query.len())?;
+    let pending =
+        Pending { statement, snapshot: server.live.current()?.snapshot.clone(), is_cancelled: Arc::default() };
+    let (id, schema) = (Uuid::new_v4(), plain_schema(plan(server, &pending)?.schema()));
+    server.queries.insert(id, Arc::new(pending));
+    Ok((id, schema))
 }
 
-impl Pending {
-    pub(super) fn start(server: &Server, statement: Statement) -> Result<(Uuid, SchemaRef)> {
-        super::check_length(statement.query.len())?;
-        let view = server.live.current()?;
-        let pending = Self { statement, snapshot: view.snapshot.clone(), is_cancelled: Arc::default() };
-        let schema = plain_schema(pending.plan(server)?.schema());
-        let id = Uuid::new_v4();
-        server.queries.insert(id, Arc::new(pending));
-        Ok((id, schema))
-    }
-
-    fn plan(&self, server: &Server) -> Result<Query> {
-        let (memory_bytes, params) = (server.limits.query_memory_bytes, self.statement.params.clone());
-        let options = SqlOptions { memory_bytes, params, spills: false, ..SqlOptions::within(server.limits.budget) };
-        Query::new(&self.statement.query, &self.snapshot, &options).map_err(engine_error)
-    }
-
-    pub fn cancel(&self) {
-        self.is_cancelled.store(true, Ordering::Relaxed);
-    }
+fn plan(server: &Server, Pending { statement, snapshot, .. }: &Pending) -> Result<Query> {
+    let (memory_bytes, params) = (server.limits.query_memory_bytes, statement.params.clone());
+    let options = SqlOptions { memory_bytes, params, spills: false, ..SqlOptions::within(server.limits.budget) };
+    Query::new(&statement.query, snapshot, &options).map_err(engine_error)
 }
 
 /// Stops work that has run too long, or that nobody waits for any more.
@@ -108,7 +96,7 @@ fn produce(server: &Server, pending: &Pending, sender: &Sender<Outgoing>) -> Res
             return Ok(());
         }
     };
-    let query = pending.plan(server)?;
+    let query = plan(server, pending)?;
     let schema = plain_schema(query.schema());
     let output = Output::Batches(Box::new(|batch| {
         let messages =

@@ -11,9 +11,9 @@ use super::header::{Addressing, Header, MAX_SLOTS};
 use super::key::{Encoding, Keys, MAX_PACKED_BITS, PartRange, PartValues};
 use super::{BLOCK_ROWS, KEY_MASK, ROW_SHIFT, bucket_slots, holds, occupant, with_words};
 use crate::Result;
+use crate::disk::{BlockWriter, Spool};
 use crate::index::normalize;
 use crate::index::repeats::Repeat;
-use crate::write::{BlockWriter, Spool};
 
 /// Up to this many rows, an index is in cache anyway, and empty slots buy shorter searches.
 const SMALL_TABLE_ROWS: u64 = 50_000;

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::scale::Form;
 use super::text::MAX_TEXT_BYTES;
 use crate::Result;
-use crate::write::BlockWriter;
+use crate::disk::BlockWriter;
 
 const MAGIC: &[u8; 8] = b"REFMAPOR";
 const HEADER_BYTES: usize = 1024;

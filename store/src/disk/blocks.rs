@@ -1,6 +1,6 @@
 //! Writes a store file once, in aligned blocks, and checksums it on the way.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -9,7 +9,6 @@ use refmap_schemas::FileEntry;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::Result;
-use crate::verify::checksum_of;
 
 /// The kernel caches a write of this size and alignment as one huge page, which readers then map as one.
 pub(crate) const BLOCK_BYTES: usize = 2 << 20;
@@ -62,4 +61,16 @@ impl BlockWriter {
 pub(crate) fn make_read_only(file: &File) -> Result<()> {
     let readable = file.metadata()?.permissions().mode() & 0o444;
     Ok(file.set_permissions(PermissionsExt::from_mode(readable))?)
+}
+
+pub(crate) fn hash_file(path: &Path) -> Result<Xxh3> {
+    let (mut file, mut hasher, mut block) = (fs_err::File::open(path)?, Xxh3::new(), vec![0; BLOCK_BYTES]);
+    while let read @ 1.. = file.read(&mut block)? {
+        hasher.update(&block[..read]);
+    }
+    Ok(hasher)
+}
+
+pub(crate) fn checksum_of(hasher: &Xxh3) -> String {
+    format!("{:016x}", hasher.digest())
 }

@@ -1,4 +1,4 @@
-//! What a client sends in DoPut or DoExchange.
+//! The streams of a call: what a client sends in DoPut or DoExchange, and what it is sent.
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -6,17 +6,18 @@ use arrow_flight::decode::{DecodedFlightData, DecodedPayload, FlightDataDecoder}
 use arrow_flight::{FlightData, FlightDescriptor};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use refmap_client::flight::codec::decode;
+use refmap_client::flight::codec::{Outgoing, decode};
 use tonic::Streaming;
 
 use crate::{Error, Result};
 
+pub(crate) type Messages = BoxStream<'static, Result<Outgoing>>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 pub(crate) struct Incoming(FlightDataDecoder);
 
 impl Incoming {
-    pub(super) async fn open(mut messages: Streaming<FlightData>) -> Result<(FlightDescriptor, Self)> {
+    pub async fn open(mut messages: Streaming<FlightData>) -> Result<(FlightDescriptor, Self)> {
         let first = messages.message().await?.unwrap_or_default();
         let descriptor =
             first.flight_descriptor.clone().ok_or_else(|| Error::invalid("the first message has no descriptor"))?;
