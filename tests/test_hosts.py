@@ -1,6 +1,7 @@
 """Hosts with a full disk, broken locks, odd paths or low limits, and sources that are still being written."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -41,6 +42,8 @@ def test_a_load_that_fills_the_disk_fails_and_leaves_nothing(project, small_disk
     project.write("t.parquet", {"k": range(0, 5_000_000, 10)})
     done = small_disk('"$0" load t t.parquet --key k; echo $?; find store -type f -size +0')
     assert done.stdout == "1\n" and str(project.store) in done.stderr
+    free, needed = map(int, re.findall(r"(\d+) bytes were free, .* take (\d+)", done.stderr)[0])
+    assert 0 < free <= 1 << 20 < needed
 
 
 def test_status_points_out_a_store_in_memory(project, small_disk):

@@ -20,7 +20,9 @@ ALL_STAGES = CITY_STAGES + (
 
 
 def load_cities(project, region_of):
-    project.load("cities", {"city": ["Aarhus", "Bergen", "Cork"], "region": region_of}, "--key", "city", "--normalize", "case")
+    project.load(
+        "cities", {"city": ["Aarhus", "Bergen", "Cork"], "region": region_of}, "--key", "city", "--normalize", "case"
+    )
 
 
 @pytest.fixture

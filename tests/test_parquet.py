@@ -1,5 +1,6 @@
 """refmap encodes most columns itself, so other readers must agree on their values and bounds."""
 
+import json
 import math
 import random
 from decimal import Decimal
@@ -54,6 +55,30 @@ def test_text_of_every_shape_survives_parquet_in_every_reader(project):
     expected = pa.table({**columns, "label": [labels[k] if k < 5000 else None for k in columns["k"]]})
 
     assert_every_reader_finds(expected, project, bounded=(0, 1, 2, 4, 6, 7))
+
+
+@pytest.mark.parametrize("format", ["parquet", "arrow"])
+@pytest.mark.parametrize("output", ["", "[output]\ncolumns = ['rate', 'size', 'zone', 'note']"])
+def test_text_gives_the_same_rows_and_counts_whether_or_not_its_file_has_dictionaries(project, format, output):
+    rng, rows = random.Random(2), 140_000
+    project.load("rates", {"code": ["EUR", "USD", ""], "rate": [1, 2, 3]}, "--key", "code", "--normalize", "case")
+    project.load("sizes", {"number": [7, 8], "size": [1, 2]}, "--key", "number")
+    project.load("zones", {"network": ["10.0.0.0/8"], "zone": [1]}, "--cidr", "network")
+    stages = "stage = [{ lookup = 'rates' }, { filter = 'n % 9 > 0' }, { lookup = 'sizes' }, { lookup = 'zones', on = 'ip' }]"
+    pipeline = project.write("p.toml", f"{stages}\n{output}")
+    # Each row group has a dictionary of its own, and the last has no values.
+    choices = {"code": ["eur", "USD", "", "XXX"], "number": ["07", "8", "9", "x"], "ip": ["10.0.0.1", "::1", "x"]}
+    choices["note"] = ["\u00e9", "y" * 300]
+    events = {name: rng.choices([*values, None], k=rows) + [None] * 70_000 for name, values in choices.items()}
+
+    def run(use_dictionary):
+        project.write("e.parquet", events | {"n": range(210_000)}, use_dictionary=use_dictionary, row_group_size=70_000)
+        project.run("enrich", pipeline, "e.parquet", "--out", "out", "--overwrite", "--format", format)
+        stages = json.loads((project.folder / "out/_report.json").read_text())["stages"]
+        read = pq.read_table if format == "parquet" else lambda path: pa.ipc.open_file(path.read_bytes()).read_all()
+        return read(project.folder / f"out/e.{format}"), [stage | {"seconds": 0, "causes": 0} for stage in stages]
+
+    assert run(use_dictionary=True) == run(use_dictionary=False)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 33, 129, 130, 161])

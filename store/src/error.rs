@@ -69,6 +69,11 @@ pub enum Error {
     #[error("{needed} bytes are needed in {}, and {free} are free", path.display())]
     NoSpace { path: PathBuf, needed: u128, free: u64 },
     #[error(
+        "the disk of {} is full: {free} bytes were free, and the rows read so far take {bytes}\nhint: a load needs up to twice a table's size; free some with `refmap gc --all`, or use another --store",
+        path.display()
+    )]
+    DiskFull { path: PathBuf, bytes: usize, free: u64 },
+    #[error(
         "the store would take {needed} bytes, and its quota is {quota}\nhint: free some with `refmap gc --all` or `refmap drop`, or raise it with `refmap quota`"
     )]
     OverQuota { quota: u64, needed: u64 },
@@ -117,7 +122,7 @@ impl Error {
             Self::Sealed(_) => ErrorKind::Sealed,
             Self::ArrayBusy { .. } => ErrorKind::ArrayBusy,
             Self::ArrayExists(_) => ErrorKind::ArrayExists,
-            Self::NoSpace { .. } | Self::OverQuota { .. } => ErrorKind::NoSpace,
+            Self::NoSpace { .. } | Self::DiskFull { .. } | Self::OverQuota { .. } => ErrorKind::NoSpace,
             Self::Io(_) | Self::Damaged { .. } | Self::DamagedManifest { .. } | Self::UnknownFormat { .. } => {
                 ErrorKind::Internal
             }

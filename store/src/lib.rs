@@ -55,7 +55,7 @@ pub use index::{Found, Pairs, Search, normalize, null_in_any};
 pub use lease::Lease;
 pub use link::{ForeignKey, Link};
 pub use mapping::WritableBytes;
-pub use plain::{cast_batch, plain_schema, plain_type};
+pub use plain::{allowing_dictionaries, cast_batch, plain_schema, plain_type};
 pub use publish::BuildLock;
 pub use replica::Pulled;
 pub use scalar::Scalar;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
@@ -45,4 +45,20 @@ pub fn cast_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch
     let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)
+}
+
+/// The schema, with each text field retyped whose column is a dictionary.
+pub fn allowing_dictionaries(schema: &SchemaRef, columns: &[ArrayRef]) -> SchemaRef {
+    let is_encoded = |(field, column): &(&FieldRef, &ArrayRef)| {
+        field.data_type() == &DataType::Utf8 && column.as_any_dictionary_opt().is_some()
+    };
+    let retype = |pair: (&FieldRef, &ArrayRef)| match is_encoded(&pair) {
+        true => Arc::new(pair.0.as_ref().clone().with_data_type(pair.1.data_type().clone())),
+        false => pair.0.clone(),
+    };
+    let pairs = || schema.fields().iter().zip(columns);
+    match pairs().any(|pair| is_encoded(&pair)) {
+        true => Arc::new(Schema::new(pairs().map(retype).collect::<Vec<_>>())),
+        false => schema.clone(),
+    }
 }

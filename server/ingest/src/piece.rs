@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
+use refmap_store::allowing_dictionaries;
 
 use crate::format::Format;
 use crate::input::{BLOCK_BYTES, Contents, Input};
@@ -56,6 +57,16 @@ impl<'a> Piece<'a> {
     pub fn read<E: From<Error>>(
         &self,
         columns: &[usize],
+        consume: impl FnMut(RecordBatch) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.read_encoded(columns, &[], consume)
+    }
+
+    /// The same, except that text in the `encodable` columns comes as a dictionary if its file has a small one.
+    pub fn read_encoded<E: From<Error>>(
+        &self,
+        columns: &[usize],
+        encodable: &[usize],
         mut consume: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<(), E> {
         let binding = &self.source.binding;
@@ -109,7 +120,13 @@ impl<'a> Piece<'a> {
                 parser.total_row().map(|start| self.source.total_row.get_or_init(|| block.place(start)));
             }
             Part::Parquet(parquet, range) => {
-                for batch in parquet.read(&self.input().file, range, &positions)? {
+                let stays_encoded = |&&(position, column): &&(usize, usize)| {
+                    encodable.contains(&column)
+                        && binding.schema.field(column).data_type() == &DataType::Utf8
+                        && parquet.has_small_dictionary(range, position)
+                };
+                let encoded: Vec<usize> = present.iter().filter(stays_encoded).map(|&(position, _)| position).collect();
+                for batch in parquet.read(&self.input().file, range, &positions, &encoded)? {
                     let batch = batch?;
                     deliver(batch.columns(), batch.num_rows())?;
                 }
@@ -158,13 +175,18 @@ impl<'a> Piece<'a> {
     ) -> Result<RecordBatch> {
         let date_format = self.source.settings.date_format.as_deref();
         let columns = arrays.zip(schema.fields()).map(|(array, field)| match array {
+            // Parquet gives a dictionary only when asked for one.
+            Some(array) if matches!((&self.part, array.data_type()), (Part::Parquet(..), DataType::Dictionary(..))) => {
+                Ok(array.clone())
+            }
             Some(array) => conform_column(array, field.name(), field.data_type(), date_format, &|row| {
                 self.place(rows_before + row)
             }),
             None => Ok(new_null_array(field.data_type(), rows)),
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_>>()?, &options)
+        let (columns, options) =
+            (columns.collect::<Result<Vec<_>>>()?, RecordBatchOptions::new().with_row_count(Some(rows)));
+        RecordBatch::try_new_with_options(allowing_dictionaries(schema, &columns), columns, &options)
             .map_err(|error| self.input().file.unreadable(error))
     }
 

@@ -108,7 +108,13 @@ impl Upstream {
         }
     }
 
-    fn pull_once(&self, store: &Store, wish: &Wish, replace: bool, progress: &dyn Progress) -> Result<Pulled> {
+    pub(crate) fn pull_once(
+        &self,
+        store: &Store,
+        wish: &Wish,
+        replace: bool,
+        progress: &dyn Progress,
+    ) -> Result<Pulled> {
         let mut offer: Offer = serde_json::from_slice(&match self {
             Self::Server(remote) => remote.action("offer", serde_json::to_vec(wish)?)?,
             Self::Bucket(shelf) => shelf.bucket.read(&shelf.key(OFFER)).map_err(unavailable)?.into(),

@@ -1,35 +1,38 @@
-//! Many append-only byte streams that share a bounded buffer and one scratch file.
+//! Many append-only byte streams that share a bounded buffer and a few scratch files.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
 use crate::Result;
 
 const BUFFER_BYTES: usize = 16 << 20;
+
+/// Neighbouring streams share a file, which goes when they have been drained. What is written next reuses its space.
+const FILES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct StreamId(usize);
 
 #[derive(Default)]
 struct Stream {
-    /// The position and length of each part that is in the file.
-    spilled: Vec<(u64, usize)>,
+    /// The file, position and length of each part that is on disk.
+    spilled: Vec<(Arc<File>, u64, usize)>,
     buffer: Vec<u8>,
 }
 
 pub(crate) struct Spool {
     directory: PathBuf,
-    file: Option<File>,
-    file_bytes: u64,
+    files: [Weak<File>; FILES],
     streams: Vec<Stream>,
     scratch: Vec<u8>,
 }
 
 impl Spool {
     pub fn new(directory: &Path) -> Self {
-        Self { directory: directory.into(), file: None, file_bytes: 0, streams: Vec::new(), scratch: Vec::new() }
+        Self { directory: directory.into(), files: Default::default(), streams: Vec::new(), scratch: Vec::new() }
     }
 
     pub fn add_stream(&mut self) -> StreamId {
@@ -45,7 +48,7 @@ impl Spool {
 
     pub fn len(&self, stream: StreamId) -> usize {
         let stream = &self.streams[stream.0];
-        stream.buffer.len() + stream.spilled.iter().map(|(_, bytes)| bytes).sum::<usize>()
+        stream.buffer.len() + stream.spilled.iter().map(|(.., bytes)| bytes).sum::<usize>()
     }
 
     /// Moves the buffers to disk if they have grown past their budget.
@@ -57,15 +60,14 @@ impl Spool {
     }
 
     fn spill(&mut self) -> io::Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile_in(&self.directory)?),
-        };
-        for stream in self.streams.iter_mut().filter(|stream| !stream.buffer.is_empty()) {
-            let bytes = stream.buffer.len();
-            file.write_all_at(&stream.buffer, self.file_bytes)?;
-            stream.spilled.push((self.file_bytes, bytes));
-            self.file_bytes += bytes as u64;
+        let count = self.streams.len();
+        for (number, stream) in self.streams.iter_mut().enumerate().filter(|(_, stream)| !stream.buffer.is_empty()) {
+            let shared = &mut self.files[number * FILES / count];
+            let mut file = shared.upgrade().map_or_else(|| tempfile::tempfile_in(&self.directory).map(Arc::new), Ok)?;
+            *shared = Arc::downgrade(&file);
+            let (position, bytes) = (file.stream_position()?, stream.buffer.len());
+            file.write_all(&stream.buffer)?;
+            stream.spilled.push((file, position, bytes));
             stream.buffer.clear();
             // Sorted input fills one stream after another, and each must not keep a whole budget.
             stream.buffer.shrink_to(bytes.min(BUFFER_BYTES / 256));
@@ -76,13 +78,16 @@ impl Spool {
     /// Hands over the stream's bytes in order, and forgets them.
     pub fn drain(&mut self, stream: StreamId, mut consume: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let stream = std::mem::take(&mut self.streams[stream.0]);
-        for (position, bytes) in stream.spilled {
+        for (file, position, bytes) in stream.spilled {
             self.scratch.resize(self.scratch.len().max(bytes), 0);
-            let file = self.file.as_ref().expect("a spilled part is in the file");
             file.read_exact_at(&mut self.scratch[..bytes], position).map_err(|error| self.explain(error))?;
             consume(&self.scratch[..bytes])?;
         }
         consume(&stream.buffer)
+    }
+
+    pub fn discard(&mut self, stream: StreamId) {
+        self.streams[stream.0] = Stream::default();
     }
 
     fn explain(&self, error: io::Error) -> io::Error {

@@ -168,8 +168,12 @@ impl ColumnWriter {
     pub fn finish(self, body: &mut Body, spool: &mut Spool) -> Result<Field> {
         body.nodes.push(FieldNode::new(self.rows as i64, self.null_count as i64));
         let data_type = self.field.data_type();
-        if !matches!(data_type, DataType::Null | DataType::Union(..)) {
-            body.parts.push(if self.null_count > 0 { self.validity.finish(spool) } else { Part::Empty });
+        let has_validity = !matches!(data_type, DataType::Null | DataType::Union(..));
+        if has_validity && self.null_count > 0 {
+            body.parts.push(self.validity.finish(spool));
+        } else {
+            spool.discard(self.validity.stream);
+            body.parts.extend(has_validity.then_some(Part::Empty));
         }
         let is_large = self.end > i64::from(i32::MAX);
         let mut offsets = |is_large| {

@@ -2,6 +2,7 @@
 
 mod column;
 mod data_file;
+mod room;
 
 use std::collections::HashSet;
 
@@ -15,6 +16,7 @@ use refmap_schemas::{DATA_FILE, IndexEntry, IndexSpec, Origin, TableEntry, Table
 use uuid::Uuid;
 
 use self::data_file::DataFileWriter;
+use self::room::Room;
 use crate::index::{Built, Tuning, build_index, resolve_index};
 use crate::ipc::Layout;
 use crate::mapping::Mapping;
@@ -24,13 +26,9 @@ use crate::{Error, Lease, Result, Snapshot, Store, used_bytes};
 /// Batches are spooled in slices of about this size, however large they arrive.
 const SLICE_BYTES: usize = 8 << 20;
 
-const QUOTA_STEP_BYTES: usize = 64 << 20;
-
 /// Writes a new version of a table, in memory that does not grow with it. Dropping it leaves nothing behind.
 pub struct TableWriter {
-    store: Store,
-    /// Written since the quota was last checked.
-    unchecked_bytes: usize,
+    room: Room,
     name: TableName,
     version: Uuid,
     schema: SchemaRef,
@@ -78,8 +76,7 @@ impl TableWriter {
         let lease = store.lease(store.version_path(version))?;
         let data = DataFileWriter::new(schema, lease.path());
         Ok(Self {
-            store: store.clone(),
-            unchecked_bytes: 0,
+            room: Room::new(store)?,
             name,
             version,
             schema: schema.clone(),
@@ -96,18 +93,19 @@ impl TableWriter {
             return Err(ArrowError::SchemaError("a batch's types differ from the table's".into()).into());
         }
         for (_, slice) in slices(batch) {
-            self.data.append(&slice)?;
-            self.unchecked_bytes += used_bytes(&slice);
-            if self.unchecked_bytes > QUOTA_STEP_BYTES {
-                self.unchecked_bytes = 0;
-                self.store.check_room(0)?;
-            }
+            self.room.take(used_bytes(&slice))?;
+            self.data.append(&slice).map_err(|error| self.room.explain(error))?;
         }
         Ok(())
     }
 
     /// Finishes the data file, applies the rule for duplicates, and builds the indexes.
     pub fn seal(self, origin: Origin) -> Result<SealedTable> {
+        let room = self.room.clone();
+        self.write_files(origin).map_err(|error| room.explain(error))
+    }
+
+    fn write_files(self, origin: Origin) -> Result<SealedTable> {
         let data_path = self.lease.path().join(DATA_FILE);
         let (data, data_file) = self.data.finish(&data_path)?;
         let mapping = Mapping::open(&data_path, data.bytes)?;
@@ -121,7 +119,7 @@ impl TableWriter {
             if let Some(kept) = kept.as_ref().filter(|_| name.is_none()) {
                 files.values().map(|(_, file)| file.path()).chain([&*data_path]).try_for_each(fs_err::remove_file)?;
                 let data = copy_rows(&table, kept, &self.lease)?;
-                let sealed = Self { data, ..self }.seal(origin).map_err(|error| as_written(error, kept))?;
+                let sealed = Self { data, ..self }.write_files(origin).map_err(|error| as_written(error, kept))?;
                 return Ok(SealedTable { repeats_removed: kept.len() - kept.count_set_bits(), ..sealed });
             }
             files.values().try_for_each(|(_, file)| file.sync_all())?;

@@ -122,8 +122,11 @@ impl Files {
         if let Some(paging) = paging {
             return slabs::run(self, run, &paging, pieces, receive);
         }
+        let inputs = run.columns.iter().zip(run.program.encodable_inputs(run.encoding.takes_dictionaries()));
+        let encodable: Vec<usize> =
+            inputs.filter_map(|(&column, is_encodable)| is_encodable.then_some(column)).collect();
         let work = |(file, piece): Cut<'_>, emit: Emit<'_>| {
-            let enriched = piece.map_err(Error::from).and_then(|piece| self.enrich(run, &piece, emit));
+            let enriched = piece.map_err(Error::from).and_then(|piece| self.enrich(run, &piece, &encodable, emit));
             enriched.or_else(|error| report_failure(file, error, emit))
         };
         in_order(pieces.map(Ok), run.threads, run.encoding.chunks_per_piece(), work, |(file, message)| {
@@ -131,9 +134,9 @@ impl Files {
         })
     }
 
-    fn enrich(&self, run: &Run<'_>, piece: &Piece<'_>, emit: Emit<'_>) -> Result<()> {
+    fn enrich(&self, run: &Run<'_>, piece: &Piece<'_>, encodable: &[usize], emit: Emit<'_>) -> Result<()> {
         let (mut task, mut batches) = (Task::new(run, piece.file, emit), 0);
-        let read = piece.read(run.columns, |batch| {
+        let read = piece.read_encoded(run.columns, encodable, |batch| {
             task.counts.is_sampling = batches % SAMPLING_PERIOD == 0;
             batches += 1;
             self.progress.advance(0, batch.num_rows() as u64).and_then(|()| task.enrich(&batch))

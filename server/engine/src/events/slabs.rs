@@ -88,7 +88,7 @@ fn run_from(
             .into_iter()
             .try_for_each(|batch| task.encode(|counts, emit| run.program.finish(batch, counts, emit)));
         // The usual way of running finds the row to blame.
-        finished.map_err(|error| files.enrich(run, &piece, &mut |_| Ok(())).err().unwrap_or(error))?;
+        finished.map_err(|error| files.enrich(run, &piece, &[], &mut |_| Ok(())).err().unwrap_or(error))?;
         task.finish().and_then(|()| files.progress.advance(piece.bytes, rows))
     };
     let work = |(file, begun): (usize, Result<Begun<'_>>), emit: Emit<'_>| {

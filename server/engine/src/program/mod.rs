@@ -17,7 +17,7 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use refmap_ingest::BATCH_ROWS;
 use refmap_schemas::report::StageReport;
-use refmap_store::Error as StoreError;
+use refmap_store::{Error as StoreError, allowing_dictionaries};
 
 pub(crate) use self::builder::{Builder, Slot};
 use self::counts::Stage;
@@ -73,6 +73,20 @@ impl Program {
         let depends_on = |step: &Step, slot| step.inputs.contains(slot) && !matches!(step.op, Op::Reject(_));
         let is_needed = move |slot| self.steps.iter().any(|step| depends_on(step, slot));
         self.inputs.iter().filter(move |(_, slot)| is_needed(slot)).map(|(column, _)| *column)
+    }
+
+    /// Which of [`Self::input_columns`] may come as dictionaries, so that each distinct value is probed only once.
+    pub(crate) fn encodable_inputs(&self, outputs_may_be_encoded: bool) -> impl Iterator<Item = bool> {
+        let allows = |step: &Step, slot| match step.op {
+            // It limits its batches by the bytes of their text.
+            Op::FanOut(_) => false,
+            Op::Probe(_) => step.inputs.len() == 1 || !step.inputs.contains(slot),
+            Op::Count(_) => true,
+            _ => !step.inputs.contains(slot),
+        };
+        self.inputs.iter().map(move |(_, slot)| {
+            (outputs_may_be_encoded || !self.outputs.contains(slot)) && self.steps.iter().all(|step| allows(step, slot))
+        })
     }
 
     /// Where in the output this input column appears unchanged.
@@ -164,7 +178,7 @@ impl Program {
         counts.rows_out += frame.rows as u64;
         let columns: Vec<ArrayRef> = self.outputs.iter().map(|&slot| frame.get(slot).clone()).collect();
         let options = RecordBatchOptions::new().with_row_count(Some(frame.rows)).with_match_field_names(false);
-        emit(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+        emit(RecordBatch::try_new_with_options(allowing_dictionaries(&self.schema, &columns), columns, &options)?)
     }
 
     pub(crate) fn report(&self, counts: &Counts, diagnosis: Option<Diagnosis>) -> Vec<StageReport> {

@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit, TimestampNanosecondType};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit, TimestampNanosecondType};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type as PhysicalType;
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use refmap_store::plain_type;
 
 use super::{PIECE_ROWS, decode};
@@ -55,14 +55,7 @@ impl ParquetFile {
                 };
                 field.as_ref().clone().with_data_type(data_type)
             };
-            let schema = Schema::new(found.schema().fields().iter().zip(roots).map(preferred).collect::<Vec<_>>());
-            if schema.fields() == found.schema().fields() {
-                return Ok(found);
-            }
-            ArrowReaderMetadata::try_new(
-                found.metadata().clone(),
-                ArrowReaderOptions::new().with_schema(Arc::new(schema)),
-            )
+            retyped(&found, found.schema().fields().iter().zip(roots).map(preferred).collect::<Fields>())
         })?;
         let parquet = Self { metadata, splits_groups: file.is_local() };
         // The library's reader trusts the first figure, and would give no rows for a zero.
@@ -107,14 +100,39 @@ impl ParquetFile {
         ranges
     }
 
-    /// Reads these columns, given in ascending order.
+    /// Whether the column is text with so few values in these rows that it is best left as a dictionary.
+    pub fn has_small_dictionary(&self, range: &RowRange, column: usize) -> bool {
+        let ([group], leaves) = (self.groups(range), self.metadata.parquet_schema()) else { return false };
+        let is_small = |(leaf, chunk): (usize, &ColumnChunkMetaData)| {
+            leaves.get_column_root_idx(leaf) == column
+                && chunk.dictionary_page_offset().is_some()
+                && chunk.uncompressed_size() / 2 < group.num_rows()
+        };
+        self.schema().field(column).data_type() == &DataType::Utf8 && group.columns().iter().enumerate().any(is_small)
+    }
+
+    fn groups(&self, range: &RowRange) -> &[RowGroupMetaData] {
+        &self.metadata.metadata().row_groups()[range.groups.clone()]
+    }
+
+    fn with_dictionaries(&self, columns: &[usize]) -> parquet::errors::Result<ArrowReaderMetadata> {
+        let encoded = DataType::Dictionary(DataType::UInt32.into(), DataType::Utf8.into());
+        let mut fields = self.schema().fields().to_vec();
+        for &column in columns {
+            fields[column] = Arc::new(fields[column].as_ref().clone().with_data_type(encoded.clone()));
+        }
+        retyped(&self.metadata, fields)
+    }
+
+    /// Reads these columns, given in ascending order. Those in `dictionaries` stay encoded.
     pub fn read(
         &self,
         source: &SourceFile,
         range: &RowRange,
         columns: &[usize],
+        dictionaries: &[usize],
     ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
-        let groups = &self.metadata.metadata().row_groups()[range.groups.clone()];
+        let groups = self.groups(range);
         let leaves = self.metadata.parquet_schema();
         let is_read = |(leaf, _): &(usize, _)| columns.contains(&leaves.get_column_root_idx(*leaf));
         let chunks = groups.iter().flat_map(|group| group.columns().iter().enumerate().filter(is_read));
@@ -122,10 +140,11 @@ impl ParquetFile {
         let file = decode(source, || source.open()?.preload(spans))?;
         let widest_row = groups.iter().map(row_bytes).max().unwrap_or(0);
         let mut reader = decode(source, || {
-            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), self.metadata.clone())
-                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns.iter().copied()))
-                .with_row_groups(range.groups.clone().collect())
-                .with_batch_size((BATCH_BYTES / widest_row.max(1)).clamp(1, BATCH_ROWS));
+            let mut builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), self.with_dictionaries(dictionaries)?)
+                    .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns.iter().copied()))
+                    .with_row_groups(range.groups.clone().collect())
+                    .with_batch_size((BATCH_BYTES / widest_row.max(1)).clamp(1, BATCH_ROWS));
             if range.len() < groups[0].num_rows() as usize {
                 builder = builder.with_offset(range.rows.start).with_limit(range.len());
             }
@@ -136,6 +155,15 @@ impl ParquetFile {
             file.check_unchanged().and(batch).transpose()
         }))
     }
+}
+
+/// The same file, read as these fields.
+fn retyped(metadata: &ArrowReaderMetadata, fields: impl Into<Fields>) -> parquet::errors::Result<ArrowReaderMetadata> {
+    let schema = Schema::new(fields);
+    if schema.fields() == metadata.schema().fields() {
+        return Ok(metadata.clone());
+    }
+    ArrowReaderMetadata::try_new(metadata.metadata().clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))
 }
 
 fn row_bytes(group: &RowGroupMetaData) -> usize {
@@ -162,8 +190,7 @@ fn int96_with_nanoseconds(file: &Opened, metadata: &ArrowReaderMetadata) -> parq
         let read = |unit| {
             let mut fields = metadata.schema().fields().to_vec();
             fields[position] = Arc::new(field.clone().with_data_type(DataType::Timestamp(unit, zone.clone())));
-            let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-            let metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?;
+            let metadata = retyped(metadata, fields)?;
             let column = ProjectionMask::roots(metadata.parquet_schema(), [position]);
             ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata).with_projection(column).build()
         };
