@@ -17,7 +17,7 @@ pub(super) struct Room {
 
 impl Room {
     pub fn new(store: &Store) -> Result<Self> {
-        Ok(Self { store: store.clone(), free: free_bytes(store.path())?, taken: 0 })
+        Ok(Self { store: store.clone(), free: free_bytes(&fs_err::File::open(store.path())?)?, taken: 0 })
     }
 
     pub fn take(&mut self, bytes: usize) -> Result<()> {
