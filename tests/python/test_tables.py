@@ -10,6 +10,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
+import psutil
 import pyarrow as pa
 import pytest
 import refmap
@@ -225,3 +226,9 @@ assert used()[0] == threads and used()[1] < private + (16 << 20), (threads, priv
 assert not process.net_connections()
 """
     subprocess.run([sys.executable, "-c", script], env=project.env, check=True)
+
+
+def test_attaching_more_often_than_a_process_may_map_files_shares_one_mapping(store, table):
+    attached = [store.table("t") for _ in range(70_000)]
+    assert attached[-1]["b"]["n"] == 2
+    assert sum(table.version in mapping.path for mapping in psutil.Process().memory_maps(grouped=False)) == 2

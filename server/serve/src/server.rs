@@ -231,3 +231,35 @@ impl Server {
         Ok(Status { server: Some(server), ..self.store.status()? })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Security;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_panic_fails_only_its_own_work_wherever_that_runs() {
+        let (folder, address) = (tempfile::tempdir().unwrap(), ([127, 0, 0, 1], 0).into());
+        let config = Config {
+            store: Store::open(folder.path()).unwrap(),
+            pipelines: Vec::new(),
+            upstream: None,
+            flight_address: address,
+            http_address: address,
+            security: Security { read_token: None, write_token: None, no_auth: true, tls: None, insecure: false },
+            limits: Limits {
+                budget: Default::default(),
+                requests: 1,
+                query_time: Default::default(),
+                query_memory_bytes: 0,
+            },
+            replace: false,
+        };
+        let server = Arc::new(Server::new(&config).unwrap());
+        for effort in [Effort::Slight, Effort::Brief, Effort::Long] {
+            let error = server.run(effort, |_| -> Result<()> { panic!("on purpose") }).await.unwrap_err();
+            assert!(error.kind == ErrorKind::Internal && error.message.contains("on purpose"));
+            assert_eq!(server.run(effort, |_| Ok(7)).await.unwrap(), 7);
+        }
+    }
+}

@@ -257,7 +257,7 @@ fn nested<'a, T: Deserialize<'a>>(value: &'a RawValue, opening: char) -> Option<
 
 /// The text of a string that has escapes.
 fn unescape(value: Option<&RawValue>) -> Option<String> {
-    nested(value.filter(|value| value.get().contains('\\'))?, '"')
+    nested(value.filter(|value| value.get().starts_with('"') && value.get().contains('\\'))?, '"')
 }
 
 fn cell<'a>(value: Option<&'a RawValue>, unescaped: &'a Option<String>) -> Cell<'a> {

@@ -4,6 +4,8 @@ use std::ops::{BitOr, BitOrAssign};
 
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike, Utc};
+use lexical_core::format::STANDARD;
+use lexical_core::parse_integer_options::LARGE_NUMBERS;
 
 /// The kinds of value that a column has been seen to hold. Evidence only accumulates, so a column's type
 /// cannot depend on the order of its rows.
@@ -135,8 +137,19 @@ pub(crate) fn is_null_word(text: &[u8]) -> bool {
     matches!(text.trim_ascii(), b"" | b"NA" | b"N/A" | b"NULL" | b"\\N" | b"null" | b"n/a" | b"#N/A")
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn classify(cell: Cell<'_>, date_format: Option<&str>) -> (Evidence, Value) {
+    // The commonest value is an integer that any type of number holds, and it needs no call.
+    if let (Cell::Field(text) | Cell::ContinentalField(text) | Cell::Literal(text), None) = (cell, date_format)
+        && matches!(text, [b'1'..=b'9', .., b'0'..=b'9'] if text.len() <= f64::DIGITS as usize)
+        && let Ok(number) = lexical_core::parse_with_options::<u64, STANDARD>(text, &LARGE_NUMBERS)
+    {
+        return (Evidence::INTEGER, Value::Integer(number.into()));
+    }
+    classify_any(cell, date_format)
+}
+
+fn classify_any(cell: Cell<'_>, date_format: Option<&str>) -> (Evidence, Value) {
     let Some(text) = cell.text().map(<[u8]>::trim_ascii) else { return (Evidence::NONE, Value::Null) };
     if let Some(moment) = date_format.and_then(|format| formatted_moment(text, format)) {
         return moment;
@@ -261,6 +274,19 @@ fn time_of_day(text: &[u8]) -> Option<(Evidence, Value)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_short_way_to_an_integer_agrees_with_the_long_one() {
+        let digits = "98765432109876543210";
+        for (length, odd) in
+            (1..=digits.len()).flat_map(|length| ["", ".", "e", "_", " ", "-"].map(|odd| (length, odd)))
+        {
+            for text in (0..=length).map(|at| [&digits[..at], odd, &digits[at..length]].concat()) {
+                let cell = Cell::ContinentalField(text.as_bytes());
+                assert_eq!(classify(cell, None), classify_any(cell, None), "{text}");
+            }
+        }
+    }
 
     #[test]
     fn a_column_gets_the_narrowest_type_that_loses_nothing() {
