@@ -64,8 +64,8 @@ def test_text_gives_the_same_rows_and_counts_whether_or_not_its_file_has_diction
     project.load("rates", {"code": ["EUR", "USD", ""], "rate": [1, 2, 3]}, "--key", "code", "--normalize", "case")
     project.load("sizes", {"number": [7, 8], "size": [1, 2]}, "--key", "number")
     project.load("zones", {"network": ["10.0.0.0/8"], "zone": [1]}, "--cidr", "network")
-    stages = "stage = [{ lookup = 'rates' }, { filter = 'n % 9 > 0' }, { lookup = 'sizes' }, { lookup = 'zones', on = 'ip' }]"
-    pipeline = project.write("p.toml", f"{stages}\n{output}")
+    stages = ["lookup = 'rates'", "filter = 'n % 9 > 0'", "lookup = 'sizes'", "lookup = 'zones'\non = 'ip'"]
+    pipeline = project.write("p.toml", "".join(f"[[stage]]\n{stage}\n" for stage in stages) + output)
     # Each row group has a dictionary of its own, and the last has no values.
     choices = {"code": ["eur", "USD", "", "XXX"], "number": ["07", "8", "9", "x"], "ip": ["10.0.0.1", "::1", "x"]}
     choices["note"] = ["\u00e9", "y" * 300]
