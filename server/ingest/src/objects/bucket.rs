@@ -124,7 +124,9 @@ fn explain(root: &str, is_unsigned: bool, error: object_store::Error) -> io::Err
         word.find("http").map_or(word.into(), |at| format!("{}{}", &word[..at], without_secrets(&word[at..])))
     });
     let message = words.collect::<Vec<_>>().join(" ").replace(root, &without_secrets(root));
-    let (kind, message) = match error {
+    // A request that is made again, because its body was cut off, has its own failure wrapped.
+    let wrapped = if let Generic { source, .. } = &error { source.downcast_ref() } else { None };
+    let (kind, message) = match wrapped.unwrap_or(&error) {
         NotFound { .. } => (io::ErrorKind::NotFound, message),
         AlreadyExists { .. } => (io::ErrorKind::AlreadyExists, message),
         Precondition { .. } => {
