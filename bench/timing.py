@@ -24,10 +24,10 @@ def median_ms(work: Work, runs: int = 7) -> float:
     return 1000 * seconds(work, runs)
 
 
-def in_turns(works: Mapping[str, Work], before: Work = lambda: None) -> dict[str, float]:
+def in_turns(works: Mapping[str, Work], before: Work = lambda: None, turns: int = 3) -> dict[str, float]:
     """The median time of each. They take turns, so that a slow spell of the machine falls on all."""
     runs, times = dict.fromkeys(works, 1), {name: [] for name in works}
-    for _ in range(3):
+    for _ in range(turns):
         for name, work in works.items():
             times[name].append(seconds(work, runs[name], before))
             # Quick work is repeated for a fifth of a second.

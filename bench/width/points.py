@@ -34,7 +34,9 @@ def one_key(bench: Bench) -> Iterator[Cell]:
         for engine, call in calls.items():
             assert rows[7][1] in str(call(rows[7][0])), f"{engine} gives another row"
         keys = itertools.cycle(bench.workload.events["k"][:100_000].to_pylist())
-        return Cell(interface, 1, in_turns({name: lambda call=call: call(next(keys)) for name, call in calls.items()}))
+        works = {name: lambda call=call: call(next(keys)) for name, call in calls.items()}
+        # The time to wake another core drifts from one second to the next.
+        return Cell(interface, 1, in_turns(works, turns=21))
 
     lite = sqlite3.connect(folder / "r.sqlite")
     lite.executescript("PRAGMA mmap_size = 1000000000; CREATE TABLE r (key INTEGER PRIMARY KEY, name, branch, balance)")

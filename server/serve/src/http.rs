@@ -27,7 +27,7 @@ type Shared = State<Arc<Server>>;
 
 pub(crate) fn router(server: Arc<Server>) -> Router {
     Router::new()
-        .route("/", get(Html(PAGE)))
+        .route("/", get(([(header::CONTENT_SECURITY_POLICY, POLICY)], Html(PAGE))))
         .route("/health", get("ok\n"))
         .route("/ready", get(ready))
         .route("/status", get(status))
@@ -44,11 +44,7 @@ async fn guard(State(server): Shared, request: Request, next: Next) -> Response 
         return failure(Error::new(ErrorKind::Forbidden, "with --no-auth, the server answers only as localhost"));
     }
     let mut response = next.run(request).await;
-    let headers = [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-    ];
+    let headers = [(header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

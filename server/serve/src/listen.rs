@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use refmap_client::flight::codec::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
 use refmap_schemas::wire::ErrorKind;
 use tokio::net::TcpListener;
@@ -14,6 +14,7 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::TcpIncoming;
 use tower::util::MapResponseLayer;
 
@@ -40,14 +41,14 @@ pub fn serve(config: Config) -> Result<()> {
     let _lock = config.store.lock_for_server()?;
     let threads = config.limits.budget.threads();
     let main = lanes::runtime(threads).map_err(failure)?;
-    let flight_runtimes = (0..threads).map(|_| lanes::runtime(1)).collect::<Result<Vec<_>, _>>().map_err(failure)?;
-    let outcome = main.block_on(run(&config, server, &flight_runtimes));
+    let runtimes = (0..threads).map(|_| lanes::runtime(1)).collect::<Result<Vec<_>, _>>().map_err(failure)?;
+    let outcome = main.block_on(run(&config, server, &runtimes));
     // A load in progress is not waited for. Like any killed load, it changes nothing.
-    flight_runtimes.into_iter().chain([main]).for_each(Runtime::shutdown_background);
+    runtimes.into_iter().chain([main]).for_each(Runtime::shutdown_background);
     outcome
 }
 
-async fn run(config: &Config, server: Arc<Server>, flight_runtimes: &[Runtime]) -> Result<()> {
+async fn run(config: &Config, server: Arc<Server>, runtimes: &[Runtime]) -> Result<()> {
     let [terminate, interrupt, hang_up] =
         [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
     let (mut terminate, mut interrupt, mut hang_up) =
@@ -62,38 +63,21 @@ async fn run(config: &Config, server: Arc<Server>, flight_runtimes: &[Runtime]) 
     let (flight_port, http_port) =
         (bind(config.flight_address, "--listen").await?, bind(config.http_address, "--http").await?);
     let [flight_scheme, http_scheme] = if flight_tls.is_some() { ["grpc+tls", "https"] } else { ["grpc", "http"] };
-    let flight_address = flight_port.local_addr().map_err(failure)?;
-    let flight_url = format!("{flight_scheme}://{flight_address}");
-    let http_url = format!("{http_scheme}://{}", http_port.local_addr().map_err(failure)?);
-
-    let (mut servers, mut senders) = (JoinSet::new(), Vec::new());
-    for runtime in flight_runtimes {
-        let flight = tonic::transport::Server::builder()
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES)
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            .http2_keepalive_timeout(Some(PING_TIMEOUT))
-            .layer(MapResponseLayer::new(swap_body))
-            .add_service(FlightServiceServer::new(Flight(server.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES));
-        let (sender, lane) = Lane::new(flight_address);
-        let serving = match flight_tls.clone() {
-            Some(tls) => flight.serve_with_incoming_shutdown(incoming(TlsPort::new(lane, tls)), on_stop()).boxed(),
-            None => flight.serve_with_incoming_shutdown(incoming(lane), on_stop()).boxed(),
-        };
-        servers.spawn_on(serving.map(drop), runtime.handle());
-        senders.push(sender);
-    }
-    let connections = TcpIncoming::from(flight_port).with_nodelay(Some(true)).with_keepalive(Some(PING_INTERVAL));
-    servers.spawn(lanes::deal(connections.take_until(on_stop()), senders));
-    let router = crate::http::router(server.clone());
-    let serving = match http_tls {
-        Some(tls) => {
-            axum::serve(TlsPort::new(http_port, tls), router).with_graceful_shutdown(on_stop()).into_future().boxed()
-        }
-        None => axum::serve(http_port, router).with_graceful_shutdown(on_stop()).into_future().boxed(),
+    let mut servers = JoinSet::new();
+    let mut deal = |port: TcpListener| {
+        let address = port.local_addr().map_err(failure)?;
+        let (senders, lanes): (Vec<_>, Vec<_>) = runtimes.iter().map(|_| Lane::new(address)).unzip();
+        let connections = TcpIncoming::from(port).with_nodelay(Some(true)).with_keepalive(Some(PING_INTERVAL));
+        servers.spawn(lanes::deal(connections.take_until(on_stop()), senders));
+        Ok::<_, Error>((address, lanes))
     };
-    servers.spawn(serving.map(drop));
+    let ((flight_address, flight_lanes), (http_address, http_lanes)) = (deal(flight_port)?, deal(http_port)?);
+    for (runtime, (flight, http)) in runtimes.iter().zip(flight_lanes.into_iter().zip(http_lanes)) {
+        servers.spawn_on(serve_flight(server.clone(), flight, flight_tls.clone(), on_stop()), runtime.handle());
+        servers.spawn_on(serve_http(server.clone(), http, http_tls.clone(), on_stop()), runtime.handle());
+    }
+    let (flight_url, http_url) =
+        (format!("{flight_scheme}://{flight_address}"), format!("{http_scheme}://{http_address}"));
     match server.upstream {
         Some(_) => _ = tokio::spawn(follow(server.clone())),
         None => (0..server.served.len()).for_each(|position| _ = tokio::spawn(keep_fresh(server.clone(), position))),
@@ -131,6 +115,34 @@ async fn run(config: &Config, server: Arc<Server>, flight_runtimes: &[Runtime]) 
         _ = interrupt.recv() => {}
     }
     Ok(())
+}
+
+async fn serve_flight(server: Arc<Server>, lane: Lane, tls: Option<TlsAcceptor>, stop: impl Future<Output = ()>) {
+    let flight = tonic::transport::Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .layer(MapResponseLayer::new(swap_body))
+        .add_service(FlightServiceServer::new(Flight(server)).max_decoding_message_size(MAX_MESSAGE_BYTES));
+    let _ = match tls {
+        Some(tls) => flight.serve_with_incoming_shutdown(incoming(TlsPort::new(lane, tls)), stop).await,
+        None => flight.serve_with_incoming_shutdown(incoming(lane), stop).await,
+    };
+}
+
+async fn serve_http(
+    server: Arc<Server>,
+    lane: Lane,
+    tls: Option<TlsAcceptor>,
+    stop: impl Future<Output = ()> + Send + 'static,
+) {
+    let router = crate::http::router(server);
+    let _ = match tls {
+        Some(tls) => axum::serve(TlsPort::new(lane, tls), router).with_graceful_shutdown(stop).await,
+        None => axum::serve(lane, router).with_graceful_shutdown(stop).await,
+    };
 }
 
 async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {

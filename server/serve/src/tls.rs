@@ -57,7 +57,6 @@ impl<L: Listener<Io = TcpStream, Addr = SocketAddr>> Listener for TlsPort<L> {
         loop {
             tokio::select! {
                 (stream, peer) = self.port.accept() => {
-                    let _ = stream.set_nodelay(true);
                     let handshake = tokio::time::timeout(HANDSHAKE_TIME, self.acceptor.accept(stream));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
                 }
