@@ -93,7 +93,7 @@ def to_settings(params: Params | None) -> str:
 
 
 def to_params(params: Params | None) -> str:
-    return json.dumps(dict(json.loads(to_settings(params))))
+    return json.dumps({name: _to_param(name, value) for name, value in (params or {}).items()})
 
 
 def _to_param(name: str, value: Any) -> object:

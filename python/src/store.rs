@@ -183,7 +183,7 @@ impl Store {
             query if query.is_point() => run(query).map(ControlFlow::Break),
             query => Ok(ControlFlow::Continue(query)),
         };
-        Ok(to_table(match run_here(py, begin)? {
+        Ok(to_table(match run_here(py, query, begin)? {
             ControlFlow::Break(rows) => rows,
             ControlFlow::Continue(query) => watch.run(py, || run(query))?,
         })?)

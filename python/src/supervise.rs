@@ -20,9 +20,15 @@ const POLL: Duration = Duration::from_millis(50);
 /// Planning recurses once for each step of a query.
 pub const STACK_BYTES: usize = 64 << 20;
 
-/// Runs brief work without the GIL. It must not call Python, which checks where its stack is.
-pub fn run_here<T: Send>(py: Python<'_>, work: impl FnOnce() -> refmap_engine::Result<T> + Send) -> Result<T> {
-    Ok(py.detach(|| stacker::grow(STACK_BYTES, || refmap_ingest::catch_panic(work)))?)
+/// Runs brief work on a query without the GIL. It must not call Python, which checks where its stack is.
+pub fn run_here<T: Send>(
+    py: Python<'_>,
+    query: &str,
+    work: impl FnOnce() -> refmap_engine::Result<T> + Send,
+) -> Result<T> {
+    // A short query cannot be deep, and a new stack would cost a tenth of its time.
+    let needed = ((1 << 20) + query.len() * (16 << 10)).min(STACK_BYTES);
+    Ok(py.detach(|| stacker::maybe_grow(needed, STACK_BYTES, || refmap_ingest::catch_panic(work)))?)
 }
 
 #[derive(Default)]

@@ -4,6 +4,8 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import duckdb
@@ -232,3 +234,15 @@ def test_attaching_more_often_than_a_process_may_map_files_shares_one_mapping(st
     attached = [store.table("t") for _ in range(70_000)]
     assert attached[-1]["b"]["n"] == 2
     assert sum(table.version in mapping.path for mapping in psutil.Process().memory_maps(grouped=False)) == 2
+
+
+@pytest.mark.parametrize("terms", [100, 200, 490])
+def test_a_deep_query_finds_room_on_any_thread(store, terms):
+    query = f"SELECT {'+'.join('n' * terms)} AS x FROM t WHERE k = 1"
+    store.load("t", {"k": [1], "n": [1]}, key="k")
+    usual = threading.stack_size(256 << 10)
+    try:
+        with ThreadPoolExecutor(1) as small:
+            assert small.submit(store.sql, query).result() == store.sql(query) == pa.table({"x": [terms]})
+    finally:
+        threading.stack_size(usual)

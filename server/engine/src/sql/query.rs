@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
@@ -106,6 +106,10 @@ pub(crate) fn plan_sql(
             options.events_names[0]
         )));
     }
+    if events.is_none() && only_filters_a_table(&written) {
+        // A second pass would find nothing to do, and take as long as the first.
+        state.config_mut().options_mut().optimizer.max_passes = 1;
+    }
     let optimized = state.optimize(&written)?;
     // A blank column may be cast to a number only because of a neighbour that should have been text.
     let text_columns =
@@ -132,6 +136,17 @@ pub(crate) fn plan_sql(
         query: Query { spill_store, state, fusion, point, schema, threads, memory_bytes, is_explain, is_numbered },
         text_columns,
     })
+}
+
+fn only_filters_a_table(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Projection(projection) = plan else { return false };
+    matches!(&*projection.input, LogicalPlan::Filter(filter) if matches!(*filter.input, LogicalPlan::TableScan(_)))
+        && plan
+            .apply_with_subqueries(|node| match node {
+                LogicalPlan::Subquery(_) => Ok(TreeNodeRecursion::Stop),
+                _ => Ok(TreeNodeRecursion::Continue),
+            })
+            .is_ok_and(|end| end == TreeNodeRecursion::Continue)
 }
 
 fn result_schema(plan: &LogicalPlan, is_explain: bool) -> SchemaRef {
