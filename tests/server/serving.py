@@ -43,9 +43,9 @@ def eventually(condition, seconds=30):
 class Server:
     """The real binary, on loopback ports that the system chooses."""
 
-    def __init__(self, project, *arguments, **env):
+    def __init__(self, project, *arguments, port=0, **env):
         project.env |= {"REFMAP_TOKEN": READ, "REFMAP_WRITE_TOKEN": WRITE} | env
-        ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+        ports = ["--listen", f"127.0.0.1:{port}", "--http", "127.0.0.1:0"]
         self.project, self.log = project, []
         self.process = project.start("serve", *ports, *arguments, stderr=subprocess.PIPE, text=True)
         threading.Thread(target=lambda: self.log.extend(self.process.stderr), daemon=True).start()

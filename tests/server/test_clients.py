@@ -60,6 +60,17 @@ def test_single_keys_leave_places_for_other_clients(project, serve):
     assert [table[1] for table in tables * 2] == [{"k": 1}] * 20
 
 
+@pytest.mark.parametrize("ask", [lambda table: table[1]["v"], lambda table: table.lookup([1])["v"][0].as_py()])
+@pytest.mark.parametrize("stop", ["terminate", "kill"])
+def test_the_first_call_after_a_server_restarts_succeeds(server, serve, remote, ask, stop):
+    table = remote.table("t")
+    assert ask(table) == "one"
+    getattr(server.process, stop)()
+    server.process.wait()
+    serve(port=server.port)
+    assert ask(table) == "one"
+
+
 def test_a_large_frame_keeps_its_order_and_labels(remote):
     frame = pd.DataFrame({"k": np.arange(3_000_000) % 4 - 1}).set_axis(np.arange(3_000_000)[::-1])
     result = remote.pipeline("p")(frame)

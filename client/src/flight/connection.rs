@@ -14,7 +14,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 use tonic::{Request, Status};
 
 use super::codec::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
-use super::line::Lines;
+use super::line::{Lines, caught_up};
 use super::{Error, Result};
 
 const DEFAULT_PORT: u16 = 8815;
@@ -132,7 +132,7 @@ impl Connection {
 
     /// Makes a call, and waits for it.
     pub fn call<T>(&self, call: impl AsyncFnOnce(Service) -> Result<T>) -> Result<T> {
-        self.call_with_lines(async |service, _| call(service).await)
+        self.call_with_lines(async |service, _| call(caught_up(service).await).await)
     }
 
     pub fn call_with_lines<T>(&self, call: impl AsyncFnOnce(Service, &Lines) -> Result<T>) -> Result<T> {

@@ -73,11 +73,20 @@ impl Lines {
 }
 
 impl Line {
-    async fn open(mut service: Service, request: Request, key: FlightData) -> Result<Self> {
+    async fn open(service: Service, request: Request, key: FlightData) -> Result<Self> {
         let first =
             schema_message(&request.key).head.with_descriptor(FlightDescriptor::new_cmd(request.target.clone()));
         let (keys, later) = unbounded();
-        let rows = service.do_exchange(futures::stream::iter([first, key]).chain(later)).await?.into_inner();
+        let rows =
+            caught_up(service).await.do_exchange(futures::stream::iter([first, key]).chain(later)).await?.into_inner();
         Ok(Self { request, opened_at: Instant::now(), keys, rows: decode(rows) })
     }
+}
+
+/// Nothing reads the connection between calls. This lets it find that the server has closed it, so that a new
+/// stream opens another: one turn of the runtime polls the socket, and the next runs what that woke.
+pub(super) async fn caught_up(service: Service) -> Service {
+    tokio::task::yield_now().await;
+    tokio::task::yield_now().await;
+    service
 }
