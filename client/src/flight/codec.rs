@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
 use arrow_flight::decode::FlightDataDecoder;
 use arrow_flight::error::FlightError;
-use arrow_flight::{FlightData, SchemaAsIpc};
+use arrow_flight::{FlightData, FlightDescriptor, SchemaAsIpc};
 use futures::{Stream, TryStreamExt};
 use prost::bytes::Bytes;
 use refmap_schemas::wire::{ABORT, ErrorKind};
@@ -46,6 +46,11 @@ impl Outgoing {
 
 pub fn schema_message(schema: &Schema) -> Outgoing {
     Outgoing { head: SchemaAsIpc::new(schema, &IpcWriteOptions::default()).into(), body: Vec::new() }
+}
+
+/// What a client's stream begins with: the JSON of its target, and the schema of its rows.
+pub(super) fn opening_message(target: Vec<u8>, schema: &Schema) -> Outgoing {
+    Outgoing { head: schema_message(schema).head.with_descriptor(FlightDescriptor::new_cmd(target)), body: Vec::new() }
 }
 
 /// Each batch as at least one message of `schema`. A single row is never cut.

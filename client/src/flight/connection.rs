@@ -7,14 +7,11 @@ use arrow_flight::flight_service_client::FlightServiceClient;
 use refmap_schemas::wire::ErrorKind;
 use refmap_store::Store;
 use tokio::runtime::Runtime;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::Interceptor;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
-use tonic::{Request, Status};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Uri};
 
 use super::codec::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
-use super::line::{Lines, caught_up};
+use super::line::Lines;
+use super::service::{Bearer, Service, caught_up};
 use super::{Error, Result};
 
 const DEFAULT_PORT: u16 = 8815;
@@ -41,9 +38,6 @@ pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }
 
-#[derive(Clone)]
-pub(super) struct Bearer(Option<AsciiMetadataValue>);
-
 impl Bearer {
     fn find(uri: &Uri, options: Options) -> Result<Self> {
         let credentials = uri.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
@@ -56,15 +50,6 @@ impl Bearer {
         Ok(Self(header.map_err(|_| Error::invalid("a token is printable ASCII"))?))
     }
 }
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        self.0.iter().for_each(|header| _ = request.metadata_mut().insert("authorization", header.clone()));
-        Ok(request)
-    }
-}
-
-pub(super) type Service = FlightServiceClient<InterceptedService<Channel, Bearer>>;
 
 pub(super) struct Connection {
     /// Without any credentials.

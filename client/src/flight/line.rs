@@ -5,15 +5,16 @@ use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use arrow_flight::FlightData;
 use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
-use arrow_flight::{FlightData, FlightDescriptor};
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use refmap_schemas::wire::{ErrorKind, LINGER, TableTarget};
 use refmap_store::plain_schema;
 
-use super::codec::{batch_messages, decode, schema_message};
-use super::{Error, Result, Service, Target};
+use super::codec::{batch_messages, decode, opening_message};
+use super::service::{Service, caught_up};
+use super::{Error, Result, Target};
 
 /// Those that no thread is using.
 #[derive(Default)]
@@ -74,19 +75,10 @@ impl Lines {
 
 impl Line {
     async fn open(service: Service, request: Request, key: FlightData) -> Result<Self> {
-        let first =
-            schema_message(&request.key).head.with_descriptor(FlightDescriptor::new_cmd(request.target.clone()));
+        let first = opening_message(request.target.clone(), &request.key).joined();
         let (keys, later) = unbounded();
         let rows =
             caught_up(service).await.do_exchange(futures::stream::iter([first, key]).chain(later)).await?.into_inner();
         Ok(Self { request, opened_at: Instant::now(), keys, rows: decode(rows) })
     }
-}
-
-/// Nothing reads the connection between calls. This lets it find that the server has closed it, so that a new
-/// stream opens another: one turn of the runtime polls the socket, and the next runs what that woke.
-pub(super) async fn caught_up(service: Service) -> Service {
-    tokio::task::yield_now().await;
-    tokio::task::yield_now().await;
-    service
 }

@@ -16,6 +16,7 @@ pub mod codec;
 mod connection;
 mod error;
 mod line;
+mod service;
 
 use std::sync::Arc;
 
@@ -35,8 +36,8 @@ pub use refmap_schemas::wire::{ArrayTarget, ErrorKind, PipelineTarget, TableTarg
 use refmap_store::plain_schema;
 use tonic::Streaming;
 
-use self::codec::{batch_messages, decode, schema_message};
-use self::connection::{Connection, Service};
+use self::codec::{batch_messages, decode, opening_message};
+use self::connection::Connection;
 pub use self::connection::{Options, is_loopback};
 pub use self::error::{Error, Result};
 
@@ -178,8 +179,7 @@ async fn send(
     mut sender: futures::channel::mpsc::Sender<FlightData>,
 ) -> Result<()> {
     let schema = plain_schema(&rows.schema());
-    let mut first = schema_message(&schema);
-    first.head.flight_descriptor = Some(FlightDescriptor::new_cmd(target.to_json()));
+    let first = opening_message(target.to_json(), &schema);
     let encoded = std::iter::once(Ok(vec![first])).chain(rows.map(|batch| batch_messages(&[batch?], &schema)));
     let mut sender = AbortOnDrop(Some(&mut sender));
     for messages in encoded {
